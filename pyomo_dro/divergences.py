@@ -6,16 +6,18 @@ For the losses ``l`` of one data point under K perturbations with base probabili
          = min over mu of               mu + sum_k p_k (eta f)*(l_k - mu)
 
 The code uses the array API, so it runs on NumPy arrays, and on PyTorch tensors on their own device.
+A strength or a tail may be a mutable Pyomo Param, whose value is read at each use.
 """
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_array_api_obj, is_torch_array
+
+from pyomo_dro.maths import numbers
 
 __all__ = ["KL", "AbsoluteValue", "CVaR", "ChiSquared", "Divergence", "Hinge", "WorstCase"]
 
@@ -120,7 +122,7 @@ class Divergence(ABC):
             raise ValueError(f"{type(self).__name__} needs a finite conjugate and a non-negative density below `limit`")
         return WorstCase(xp.astype(risk[..., 0], dtype), xp.astype(weights, dtype))
 
-    def _bracket(self, masses: Any, ones: Array) -> tuple[Array, Array]:
+    def _bracket(self, masses: Callable[[Array], Array], ones: Array) -> tuple[Array, Array]:
         """Return values of mu with mass at least 1 (or at the limit), and with mass at most 1."""
         xp = array_namespace(ones)
         low, high = -min(1.0, self.limit) * ones, max(1.0, 1 - self.limit) * ones
@@ -134,12 +136,16 @@ class Divergence(ABC):
         raise ValueError(f"the density of {type(self).__name__} must rise from at most 1 to at least 1")
 
 
-@dataclass(frozen=True)
 class _Scaled(Divergence):
-    strength: float
+    def __init__(self, strength: Any) -> None:
+        self._strength = strength if callable(strength) else finite_positive(strength, "strength")
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "strength", positive_number(self.strength, "strength"))
+    @property
+    def strength(self) -> float:
+        return finite_positive(self._strength, "strength")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._strength})"
 
 
 class KL(_Scaled):
@@ -193,16 +199,18 @@ class ChiSquared(_Scaled):
         return WorstCase(xp.sum(weights * gaps - penalty, axis=-1), weights)
 
 
-@dataclass(frozen=True)
 class CVaR(Divergence):
     """``f(x) = 0`` up to ``1 / tail``, infinite beyond. The risk is the mean of the worst ``tail`` of the losses."""
 
-    tail: float
+    def __init__(self, tail: Any) -> None:
+        self._tail = tail if callable(tail) else _share(tail)
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "tail", positive_number(self.tail, "tail"))
-        if self.tail > 1:
-            raise ValueError(f"tail is a share of the draws and must be at most 1, not {self.tail}")
+    @property
+    def tail(self) -> float:
+        return _share(self._tail)
+
+    def __repr__(self) -> str:
+        return f"CVaR({self._tail})"
 
     def conjugate(self, t: Array) -> Array:
         return _positive_part(t) / self.tail
@@ -262,14 +270,12 @@ class Hinge(_Linear):
         return self.strength
 
 
-def positive_number(value: object, name: str, *, or_zero: bool = False) -> float:
-    """Return ``value`` as a float, or raise an error that names it."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    number = float(value)
-    if not (0 < number < math.inf or (or_zero and number == 0)):
-        raise ValueError(f"{name} must be finite and {'at least 0' if or_zero else 'positive'}, not {number}")
-    return number
+def finite_positive(number: Any, name: str) -> float:
+    """Return the number's value now, or raise an error that names it."""
+    value = numbers.current(number, name)
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be finite and positive, not {value}")
+    return value
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -286,6 +292,13 @@ def as_floats(values: Any, name: str) -> Array:
     if not xp.all(xp.isfinite(values)):
         raise ValueError(f"{name} must be finite, but some are NaN or infinite")
     return values
+
+
+def _share(tail: Any) -> float:
+    value = finite_positive(tail, "tail")
+    if value > 1:
+        raise ValueError(f"tail is a share of the draws and must be at most 1, not {value}")
+    return value
 
 
 def _base_probabilities(probabilities: Array | None, losses: Array) -> Array:

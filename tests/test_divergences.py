@@ -3,6 +3,7 @@ import math
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
 import pytest
 from array_api_compat import array_namespace
 from numpy.testing import assert_allclose
@@ -163,7 +164,7 @@ def test_shapes_and_containers(divergence):
     [
         (lambda: KL(0), "strength must be finite and positive"),
         (lambda: Hinge(math.inf), "strength must be finite and positive"),
-        (lambda: ChiSquared(math.nan), "strength must be finite and positive"),
+        (lambda: ChiSquared(math.nan), "strength is NaN"),
         (lambda: KL("1"), "strength must be a number"),
         (lambda: CVaR(5), "at most 1"),
         (lambda: KL(1).worst_case([[1, math.nan]]), "losses must be finite"),
@@ -177,6 +178,18 @@ def test_shapes_and_containers(divergence):
 def test_bad_input(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [*SCALED, CVaR])
+def test_a_mutable_param_is_read_at_each_use(kind):
+    m = pyo.ConcreteModel()
+    m.value = pyo.Param(initialize=0.9, mutable=True)
+    divergence = kind(m.value)
+    m.value = 0.4
+    assert divergence.worst_case([0, 1, 3]).risk == kind(0.4).worst_case([0, 1, 3]).risk
+    m.value = -1
+    with pytest.raises(ValueError, match="finite and positive"):
+        divergence.worst_case([0, 1, 3])
 
 
 def test_a_density_that_never_reaches_one_is_refused():

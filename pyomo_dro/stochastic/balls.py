@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeAlias
 
@@ -10,24 +9,20 @@ import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from pyomo_dro.divergences import Array, positive_number
+from pyomo_dro.divergences import Array
+from pyomo_dro.maths import numbers
+from pyomo_dro.maths.norms import dual_order
 
 Seed: TypeAlias = int | np.random.Generator | None
 Source: TypeAlias = Callable[[tuple[int, ...]], Array]
 
-_DUAL_NORM = {1: math.inf, 2: 2, math.inf: 1}
 
-
-@dataclass(frozen=True)
 class Ball:
     """The set ``norm(delta) <= radius``, in any dimension."""
 
-    radius: float
-    norm: float
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radius", positive_number(self.radius, "radius", or_zero=True))
-        if self.norm not in _DUAL_NORM:
+    def __init__(self, radius: float, norm: float) -> None:
+        self.radius, self.norm = numbers.nonnegative(radius, "radius"), numbers.norm_order(norm, "norm")
+        if self.norm not in (1, 2, math.inf):
             raise ValueError(f"norm must be 1, 2 or math.inf, not {self.norm!r}")
 
     def draw(self, shape: tuple[int, ...], uniform: Source, normal: Source) -> Array:
@@ -46,7 +41,7 @@ class Ball:
     def support(self, directions: Array) -> Array:
         """Return the largest ``direction . delta`` over the ball, for directions along the last axis."""
         return self.radius * array_namespace(directions).linalg.vector_norm(
-            directions, ord=_DUAL_NORM[self.norm], axis=-1
+            directions, ord=dual_order(self.norm), axis=-1
         )
 
     def variance(self, dimension: int) -> float:

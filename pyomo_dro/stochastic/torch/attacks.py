@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyomo_dro.divergences import positive_number
+from pyomo_dro.divergences import finite_positive
 from pyomo_dro.stochastic.balls import Ball, whole_number
 from pyomo_dro.stochastic.torch.pointwise import Bounds, Loss, Model, check_batch, clip, input_gradients
 
@@ -38,13 +38,14 @@ def iterated_fast_gradient(
     """
     check_batch(inputs, targets, bounds)
     ball, steps = Ball(radius, norm), whole_number(steps, "steps", 1)
-    length = ball.radius / steps if step_size is None else positive_number(step_size, "step_size")
+    length = ball.radius / steps if step_size is None else finite_positive(step_size, "step_size")
     points = start = inputs.detach()
     for _ in range(steps):
         gradients = input_gradients(model, loss, points, *targets)
         if bounds is not None:  # spend no part of the step on coordinates that cannot move
             gradients = gradients * torch.where(gradients > 0, points < bounds[1], points > bounds[0])
-        deltas = (points - start).reshape(len(start), -1) + length * _steepest(gradients.reshape(len(start), -1), norm)
+        direction = _steepest(gradients.reshape(len(start), -1), ball.norm)
+        deltas = (points - start).reshape(direction.shape) + length * direction
         points = clip(start + _into(ball, deltas).reshape(start.shape), bounds)
     return points
 
@@ -58,7 +59,7 @@ def penalized_wasserstein(
     is below ``2 * penalty``; with a smaller penalty it may have no maximum.
     """
     check_batch(inputs, targets, bounds)
-    penalty = positive_number(penalty, "penalty")
+    penalty = finite_positive(penalty, "penalty")
     points = start = inputs.detach()
     for step in range(1, whole_number(steps, "steps", 1) + 1):
         ascent = input_gradients(model, loss, points, *targets) / (2 * penalty) - (points - start)
