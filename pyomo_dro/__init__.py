@@ -1,0 +1,40 @@
+"""Pyomo blocks for distributionally and adversarially robust optimisation."""
+
+from pyomo_dro.blocks.ambiguity import AmbiguityBlockData
+from pyomo_dro.blocks.ball import WassersteinBallBlock
+from pyomo_dro.blocks.declaration import declare_block
+from pyomo_dro.blocks.margin_loss import (
+    AdversarialHingeLossBlock,
+    AdversarialLogLossBlock,
+    AdversarialLossBlock,
+    AdversarialSmoothHingeLossBlock,
+)
+from pyomo_dro.blocks.norm import NormBlock
+from pyomo_dro.errors import NotConvexError, UnsupportedModelError
+from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss
+from pyomo_dro.maths.metric import Metric
+from pyomo_dro.maths.sample import Sample
+from pyomo_dro.plugin import DroSolver
+from pyomo_dro.program import RowGenerator, Separation
+
+__all__ = [
+    "AdversarialHingeLossBlock",
+    "AdversarialLogLossBlock",
+    "AdversarialLossBlock",
+    "AdversarialSmoothHingeLossBlock",
+    "AmbiguityBlockData",
+    "DroSolver",
+    "HingeLoss",
+    "LogLoss",
+    "MarginLoss",
+    "Metric",
+    "NormBlock",
+    "NotConvexError",
+    "RowGenerator",
+    "Sample",
+    "Separation",
+    "SmoothHingeLoss",
+    "UnsupportedModelError",
+    "WassersteinBallBlock",
+    "declare_block",
+]

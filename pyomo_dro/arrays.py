@@ -1,0 +1,34 @@
+"""Array types, and the few operations that must work on dense and sparse matrices alike."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy sparse array
+
+
+def is_sparse(matrix: Matrix) -> bool:
+    return not isinstance(matrix, np.ndarray)
+
+
+def to_dense(matrix: Matrix) -> Vector:
+    dense: Vector = matrix.toarray() if is_sparse(matrix) else matrix
+    return dense
+
+
+def scale_rows(matrix: Matrix, scale: Vector) -> Matrix:
+    if not is_sparse(matrix):
+        return matrix * scale[:, None]
+    rows = matrix.tocsr()
+    return sp.csr_array((rows.data * np.repeat(scale, np.diff(rows.indptr)), rows.indices, rows.indptr), rows.shape)
+
+
+def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
+    if any(map(is_sparse, matrices)):
+        return sp.vstack([sp.csr_array(matrix) for matrix in matrices], format="csr")
+    return np.vstack(matrices)

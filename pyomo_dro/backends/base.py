@@ -1,0 +1,68 @@
+"""What every back end is given, and what it returns."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pyomo_dro.arrays import Vector
+from pyomo_dro.program import Constraint, Program
+
+
+class Status(StrEnum):
+    OPTIMAL = "optimal"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+    NO_MINIMISER = "no minimiser"
+    TIME_LIMIT = "time limit"
+    ROUND_LIMIT = "round limit"
+    STALLED = "stalled"
+
+
+@dataclass(frozen=True)
+class Request:
+    """How far to solve: to `gap` relative to ``max(1, |value|)``, and until `deadline` on the monotonic clock."""
+
+    gap: float
+    deadline: float = math.inf
+    verbose: bool = False
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0.0)
+
+
+@dataclass
+class Outcome:
+    """A back end's answer. The loop checks `values` itself, but has to trust `lower_bound`.
+
+    `duals` holds, for linear and second-order families, the multipliers ``z`` of the Lagrangian
+    ``objective - z . parts``, in the order of the parts.
+    """
+
+    status: Status
+    values: Vector | None = None
+    lower_bound: float = -math.inf
+    duals: Mapping[Constraint, Vector] = field(default_factory=dict)
+    iterations: int = 0
+
+
+class Backend(ABC):
+    name: str
+
+    @abstractmethod
+    def solve(self, program: Program, request: Request) -> Outcome:
+        """Solve all of `program`, or raise `UnsupportedModelError`."""
+
+
+def dual_bound(lagrangian: float, error: float) -> float:
+    """A lower bound from multipliers that are dual feasible only up to a residual ``r``.
+
+    The Lagrangian at the iterate ``x`` is off by ``r . (x* - x)``, and `error` is ``|r| . |x|``. That covers it
+    close to convergence, where ``x* - x`` is much smaller than ``x``; further out there is no bound.
+    """
+    return lagrangian - error if error <= 1e-4 * max(1.0, abs(lagrangian)) else -math.inf

@@ -1,0 +1,60 @@
+"""When the interior-point method stops, and with what claim."""
+
+import math
+
+import numpy as np
+
+from pyomo_dro.backends.base import Outcome, Request, Status, dual_bound
+from pyomo_dro.backends.structured.iterate import Iterate
+
+MAX_ITERATIONS = 200
+PATIENCE = 15
+"""Iterations near the end without a better certificate, before the method gives up."""
+NEAR = 1e-3
+
+
+def converge(point: Iterate, request: Request) -> Outcome:
+    offset = float(point.program.objective.constants()[0])
+    best, best_error, last_gain = Outcome(Status.STALLED), math.inf, 0
+    lower, drift = -math.inf, 0.0
+    if request.verbose:
+        print(f"{'iteration':>12} {'objective':>16} {'lower bound':>16} {'infeasibility':>14}")
+    for iteration in range(MAX_ITERATIONS):
+        if request.seconds_left == 0:
+            best.status = Status.TIME_LIMIT
+            break
+        # Neither a large constant nor a tiny factor in the objective may make the tolerance meaningless.
+        size = min(abs(point.objective), abs(point.objective + offset / point.scale))
+        unit = max(min(1.0, 1 / point.scale), size)
+        change = point.advance(max(0.05 * request.gap * unit, 0.03 * drift))
+        error, drift = (point.gap + point.infeasibility) / unit, 0.0
+        if not math.isfinite(error + point.objective):
+            break
+        if error < max(NEAR, request.gap):
+            drift = float(np.abs(point.gradient()) @ (np.abs(point.x) + np.abs(change)))
+            lower = max(lower, offset + point.scale * dual_bound(point.objective + point.penalty, drift))
+            error = max(error + drift / unit, point.violation() / 2)
+        if request.verbose:
+            objective = offset + point.scale * point.objective
+            print(f"{iteration + 1:>12} {objective:>16.9g} {lower:>16.9g} {point.infeasibility:>14.2e}")
+        if error < best_error or best_error > NEAR:
+            last_gain = iteration if error < 0.9 * best_error or best_error > NEAR else last_gain
+            best_error, best.values, best.duals = error, point.x, point.duals()
+        best.lower_bound, best.iterations = lower, iteration + 1
+        if error <= request.gap and lower > -math.inf:
+            best.status = Status.OPTIMAL
+            break
+        if (verdict := _diverged(point)) is not None:
+            return Outcome(verdict, iterations=iteration + 1)
+        if iteration - last_gain >= PATIENCE:
+            break
+    return best
+
+
+def _diverged(point: Iterate) -> Status | None:
+    if point.penalty > 1e6 * (1 + abs(point.objective)):
+        # Farkas: the multipliers combine the rows into one that no point within a million times x can satisfy.
+        reach = np.abs(point.gradient() - point.cost) @ (1 + np.abs(point.x))
+        if reach < 1e-6 * point.penalty:
+            return Status.INFEASIBLE
+    return Status.UNBOUNDED if point.objective < -1e15 and point.violation() < 1e-6 else None

@@ -1,0 +1,1 @@
+"""The Pyomo blocks. They hold arguments, and hand them to a formulation when a solver asks."""

@@ -1,0 +1,155 @@
+"""What all blocks with a worst case share: evaluation, and expansion for other solvers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from typing import Any, ClassVar
+
+import pyomo.environ as pyo
+from pyomo.common.gc_manager import PauseGC
+
+from pyomo_dro.arrays import Vector
+from pyomo_dro.blocks.declaration import DeclaredBlockData
+from pyomo_dro.bridge.expansion import Expansion
+from pyomo_dro.bridge.inputs import Inputs
+from pyomo_dro.bridge.pressure import Pressure
+from pyomo_dro.bridge.private import OnDemandConstraint, OnDemandVar, Supremum
+from pyomo_dro.bridge.reader import UserModel
+from pyomo_dro.errors import NotConvexError, UnsupportedModelError
+from pyomo_dro.maths.metric import is_mapping
+from pyomo_dro.program import NonNegative, RowGenerator
+from pyomo_dro.solving import Risk, tight_value
+
+SUMMARY = "summary"
+
+
+class GeneratorBlockData(DeclaredBlockData):
+    """A block that says ``output >= worst case``, where a `RowGenerator` defines the worst case.
+
+    Until another solver asks for them, `rows` holds one summary row and `auxiliary` is empty.
+    """
+
+    meaning: ClassVar[str] = "worst_case_of"
+    is_exact_output: ClassVar[bool] = False
+    """Whether the output stands for the worst case itself, so that nothing may push it up."""
+
+    def generator(self, inputs: Inputs) -> RowGenerator:
+        """Read the arguments' current values, and state the worst case on arrays."""
+        raise NotImplementedError
+
+    def output(self) -> Any:
+        raise NotImplementedError
+
+    def add_rows(self) -> None:
+        """The last step of `build`. It also checks the arguments, by making a generator."""
+        self.generator(Inputs())
+        self.expanded_for: list[Any] | None = None
+        self.auxiliary = OnDemandVar(pyo.Any, dense=False)
+        self.rows = OnDemandConstraint(pyo.Any)
+        self.collapse()
+
+    def tight_value(self) -> float:
+        """The least value that `output` can have at the variables' current values."""
+        with self.named_errors():
+            return tight_value(*self.at_current_values())
+
+    def at_current_values(self) -> tuple[Any, Vector]:
+        inputs = Inputs()
+        return self.generator(inputs), inputs.values()
+
+    def risk(self, inputs: Inputs) -> Risk:
+        inputs.owner = self.name
+        with self.named_errors():
+            generator = self.generator(inputs)
+        return Risk(self.name, inputs.vector([self.output()], "bound", read=False), generator)
+
+    def is_in_force(self) -> bool:
+        return self.rows.active and any(row.active for row in self.rows.built())
+
+    def collapse(self) -> None:
+        """Drop the expanded rows."""
+        self.rows.discard()
+        self.auxiliary.discard()
+        self.rows[SUMMARY] = Supremum((self.output(),), self) - self.output() <= 0
+        self.expanded_for = None
+
+    def expand(self) -> None:
+        """Build the block as ordinary constraints, unless they are there and up to date."""
+        if not self.active or not self.is_in_force():
+            return
+        with self.named_errors():
+            if self is next(block for block in self.parent_component().values() if block.active):
+                _check_model(self.model())
+            state = list(_numbers(self.arguments))
+            if state == self.expanded_for:
+                return
+            if is_scaled(self.model()) and self.expanded_for is not None:
+                raise UnsupportedModelError("a Param changed after scaling; scale the original model again.")
+            self.collapse()
+            try:
+                self._add_expansion()
+            except BaseException:
+                self.collapse()
+                raise
+            self.expanded_for = state
+
+    def _add_expansion(self) -> None:
+        inputs = Inputs()
+        risk, program = self.risk(inputs), inputs.program()
+        try:
+            program.add(NonNegative(risk.output - risk.generator.all_rows(program)))
+            with PauseGC():
+                for number, row in enumerate(Expansion(program, inputs.slots, self.auxiliary).rows()):
+                    self.rows[number] = row
+        except UnsupportedModelError as error:
+            raise UnsupportedModelError(f"cannot be written as ordinary constraints: {error}") from None
+        del self.rows[SUMMARY]
+
+
+def blocks_in_force(model: Any) -> list[GeneratorBlockData]:
+    blocks = model.block_data_objects(active=True)
+    return [block for block in blocks if isinstance(block, GeneratorBlockData) and block.is_in_force()]
+
+
+def is_scaled(model: Any) -> bool:
+    """``core.scale_model`` rewrites constraints, but not the arguments that a block keeps."""
+    return hasattr(model, "component_scaling_factor_map")
+
+
+def read_risks(user: UserModel, blocks: list[GeneratorBlockData]) -> list[Risk]:
+    """Each block on arrays, with the direction that makes its output exact."""
+    risks = [block.risk(user.inputs) for block in blocks]
+    user.define_inputs()
+    columns = [int(risk.output.terms[0].columns[0]) for risk in risks]
+    pressure = Pressure(user, {column: risk.generator.floor for column, risk in zip(columns, risks, strict=True)})
+    for block, risk, column in zip(blocks, risks, columns, strict=True):
+        try:
+            if column in user.inputs.derived or columns.count(column) > 1 or not block.output().is_continuous():
+                raise NotConvexError(f"The model is not convex: {str(block.output())!r} is fixed or not continuous.")
+            risk.direction = pressure.direction(column)
+        except NotConvexError:
+            if block.is_exact_output:
+                raise
+    return risks
+
+
+def _check_model(model: Any) -> None:
+    if not is_scaled(model):
+        read_risks(UserModel(model, Inputs()), blocks_in_force(model))
+
+
+def _numbers(argument: Any) -> Iterator[Any]:
+    """The current values of the Params in an argument: expanded rows are stale once one of them changes."""
+    if isinstance(argument, DeclaredBlockData):
+        yield from _numbers(argument.arguments)
+    elif isinstance(argument, tuple | list):
+        for entry in argument:
+            yield from _numbers(entry)
+    elif isinstance(argument, dict) or (hasattr(argument, "is_indexed") and is_mapping(argument)):
+        yield from _numbers(list(argument.values()))
+    elif hasattr(argument, "is_fixed"):
+        if argument.is_fixed():
+            yield pyo.value(argument)
+    elif is_dataclass(argument):
+        yield from _numbers(vars(argument))

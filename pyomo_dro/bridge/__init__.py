@@ -1,0 +1,1 @@
+"""From Pyomo components to arrays, and back."""

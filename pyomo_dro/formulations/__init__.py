@@ -1,0 +1,1 @@
+"""Each ambiguity set's worst case as rows of a program."""

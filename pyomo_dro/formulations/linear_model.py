@@ -1,0 +1,86 @@
+"""A linear model under attack: what every margin and regression loss is paid on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyomo_dro.arrays import Matrix, Vector
+from pyomo_dro.formulations.levels import Levels, indicators
+from pyomo_dro.maths.metric import Costs
+from pyomo_dro.maths.norms import bound_norm, dual_order, norm
+from pyomo_dro.maths.sample import Sample
+from pyomo_dro.program import Affine, Program
+
+
+@dataclass(frozen=True)
+class WeightedNorm:
+    """``norm(scale * coef, order)``."""
+
+    scale: Vector
+    order: float
+
+    @staticmethod
+    def dual_of(costs: Costs) -> WeightedNorm:
+        """The score's steepest slope per unit of transport cost."""
+        return WeightedNorm(1 / costs.features, dual_order(costs.norm))
+
+    def __call__(self, coef: Vector) -> float:
+        return norm(self.scale * coef, self.order)
+
+    def bound(self, program: Program, coef: Affine, limit: Affine, weight: float) -> None:
+        """Add ``self(coef) <= limit``. `weight` estimates its dual value."""
+        scaled = coef if (self.scale == 1).all() else coef * self.scale
+        counted = scaled if self.scale.all() else scaled[np.flatnonzero(self.scale)]
+        bound_norm(program, counted, self.order, limit, weight)
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """The score ``coef . x + intercept + level coefficients``.
+
+    An attacker moves it by up to ``attack_radius * attack_norm(coef)``. `coef` is a plain vector of variables.
+    """
+
+    coef: Affine
+    intercept: Affine
+    attack_radius: float
+    attack_norm: WeightedNorm
+    levels: Levels | None = None
+
+    @property
+    def is_attacked(self) -> bool:
+        return self.attack_radius > 0 and bool(self.attack_norm.scale.any())
+
+    def numeric_scores(self, X: Matrix) -> Affine:
+        """Without the level coefficients."""
+        return self.coef.premultiplied(X) + self.intercept
+
+    def scores(self, sample: Sample) -> Affine:
+        scores, levels = self.numeric_scores(sample.X), self.levels
+        return (
+            scores + levels.coef.premultiplied(indicators(levels.numbers(sample), levels.coef.size))
+            if levels
+            else scores
+        )
+
+    def parameters(self, values: Vector, costs: Costs | None) -> Vector:
+        """`values` with zeros for all but this model's parameters; with `costs`, those of features that never change."""
+        chosen = [term.columns for term in self.intercept.terms]
+        chosen.append(self.coef.terms[0].columns[slice(None) if costs is None else np.isinf(costs.features)])
+        if self.levels is not None:
+            changing = np.isin(self.levels.column_of, () if costs is None else self.levels.changeable(costs))
+            chosen.append(self.levels.coef.terms[0].columns[~changing])
+        return np.where(np.isin(np.arange(len(values)), np.concatenate(chosen)), values, 0.0)
+
+    def attack_at(self, values: Vector) -> float:
+        return self.attack_radius * self.attack_norm(self.coef(values))
+
+    def attack(self, program: Program) -> Affine:
+        """An expression that is at least what the attacker gains."""
+        if not self.is_attacked:
+            return Affine(1)
+        size = program.variables(start=0.5 / self.attack_radius)
+        self.attack_norm.bound(program, self.coef, size, self.attack_radius / 2)
+        return self.attack_radius * size

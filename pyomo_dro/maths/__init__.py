@@ -1,0 +1,1 @@
+"""Losses, norms, metrics, samples and oracles, in plain NumPy."""
