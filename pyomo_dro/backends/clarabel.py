@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends.base import Backend, Outcome, Request, Status, dual_bound
-from pyomo_dro.program import Constraint, Equal, Exponential, NonNegative, Power, Program, SecondOrder
+from pyomo_dro.program import Constraint, Equal, Exponential, NonNegative, Power, Program, SecondOrder, Semidefinite
 from pyomo_dro.program.conic import ConicForm, only_cones
 
 STATUSES = {
@@ -91,4 +91,6 @@ def _cones(family: Constraint) -> list[Any]:
             return [clarabel.ExponentialConeT()] * family.size
         case Power():
             return [clarabel.PowerConeT(family.exponent)] * family.size
+        case Semidefinite():
+            return [clarabel.PSDTriangleConeT(family.order)] * family.size
     raise TypeError(f"{type(family).__name__} is not a cone.")

@@ -9,6 +9,7 @@ from pyomo_dro.program.constraints import (
     NonNegative,
     Power,
     SecondOrder,
+    Semidefinite,
     SumOfExponentials,
 )
 from pyomo_dro.program.generator import RowGenerator, Separation
@@ -26,6 +27,7 @@ __all__ = [
     "Program",
     "RowGenerator",
     "SecondOrder",
+    "Semidefinite",
     "Separation",
     "SumOfExponentials",
     "Term",

@@ -131,6 +131,39 @@ class Power(Constraint):
         return np.asarray(np.maximum(np.abs(z) - mean, -np.minimum(x, y)))
 
 
+class Semidefinite(Constraint):
+    """``Semidefinite(entries, order)``: each run of ``order**2`` entries, row by row, is positive semidefinite.
+
+    Only the lower triangles are read. The one part holds them row by row, times ``sqrt(2)`` off the diagonal.
+    """
+
+    def __init__(self, entries: Affine, order: int, *, weight: Vector | float = 1.0) -> None:
+        self.order, self.size, self.weight = order, entries.size // order**2, weight
+        rows, columns = np.tril_indices(order)
+        picked = (order**2 * np.arange(self.size)[:, None] + order * rows + columns).ravel()
+        self.parts = (entries[picked] * np.tile(np.where(rows == columns, 1.0, np.sqrt(2)), self.size),)
+
+    @property
+    def kind(self) -> Hashable:
+        return (Semidefinite, self.order)
+
+    def with_parts(self, parts: Sequence[Affine]) -> Self:
+        changed = super().with_parts(parts)
+        changed.size //= self.order * (self.order + 1) // 2
+        return changed
+
+    def matrices(self, triangles: Vector) -> Vector:
+        """The values of the part, or its dual values, as symmetric matrices: shape (size, order, order)."""
+        rows, columns = np.tril_indices(self.order)
+        full = np.empty((self.size, self.order, self.order))
+        entries = triangles.reshape(self.size, -1) / np.where(rows == columns, 1.0, np.sqrt(2))
+        full[:, rows, columns] = full[:, columns, rows] = entries
+        return full
+
+    def violation(self, values: Vector) -> Vector:
+        return np.asarray(-np.linalg.eigvalsh(self.matrices(self.parts[0](values)))[:, 0])
+
+
 class SumOfExponentials(Constraint):
     """``SumOfExponentials(a, b, ...)``: ``exp(a) + exp(b) + ... <= 1``. Nonlinear solvers take it as it stands."""
 

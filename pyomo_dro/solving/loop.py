@@ -24,6 +24,8 @@ FAR = 1e6
 
 
 def solve(problem: Problem, options: Options, deadline: float = math.inf, verbose: bool = False) -> Solution:
+    if problem.core.integer.any():
+        raise UnsupportedModelError("No back end takes integer variables.")
     return _Loop(problem, options, deadline, verbose).run()
 
 
