@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,8 @@ class Inputs:
         """For each slot that is not a free variable's own, the argument it came from."""
         self.read_by: dict[int, str] = {}
         """For each slot that a block reads, the argument that does."""
+        self.reads: dict[str, set[int]] = defaultdict(set)
+        """The slots that each block reads."""
         self.owner = ""
         self._columns: dict[int, int] = {}
 
@@ -46,6 +49,7 @@ class Inputs:
             columns[column] = None
         if read:
             self.read_by.update(dict.fromkeys(columns, name))
+            self.reads[self.owner].update(columns)
         return Affine(len(columns), [Term(np.fromiter(columns, np.intp, len(columns)))])
 
     def values(self) -> Vector:

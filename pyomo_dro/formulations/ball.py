@@ -13,6 +13,7 @@ from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import steepest_direction
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import Affine, LossRows, Program, RowGenerator, Separation
+from pyomo_dro.program.generator import FlatDirection
 
 
 class MarginBall(RowGenerator):
@@ -78,6 +79,9 @@ class MarginBall(RowGenerator):
         budget = self.radius - (self.costs.label * flipped.sum() if flipped.any() else 0.0)
         arguments = self.model.attack_at(values) - signs * self.signs[origins] * self.margins(values)[origins]
         return spend_on_travel(relabelled, arguments, self.loss, self.model.coef(values), self.costs, budget, tolerance)
+
+    def flat_directions(self, values: Vector) -> list[FlatDirection]:
+        return self.model.flat_directions([self.center], values, self.costs if self.radius > 0 else None)
 
     def escape_direction(self, values: Vector) -> Vector | None:
         if self.loss.derivative(np.array([-30.0]))[0] == 0 or (self.radius > 0 and self.costs.label < math.inf):

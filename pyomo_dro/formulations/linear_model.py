@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm, dual_order, norm
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import Affine, Program
+from pyomo_dro.program.generator import FlatDirection
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,38 @@ class LinearModel:
         )
 
     def parameters(self, values: Vector, costs: Costs | None) -> Vector:
-        """`values` with zeros for all but this model's parameters; with `costs`, those of features that never change."""
+        """`values` with zeros for all but this model's parameters; with `costs`, those of fixed features."""
         chosen = [term.columns for term in self.intercept.terms]
         chosen.append(self.coef.terms[0].columns[slice(None) if costs is None else np.isinf(costs.features)])
         if self.levels is not None:
             changing = np.isin(self.levels.column_of, () if costs is None else self.levels.changeable(costs))
             chosen.append(self.levels.coef.terms[0].columns[~changing])
         return np.where(np.isin(np.arange(len(values)), np.concatenate(chosen)), values, 0.0)
+
+    def flat_directions(self, samples: Sequence[Sample], values: Vector, costs: Costs | None) -> list[FlatDirection]:
+        """A column's level coefficients can all shift against the intercept, and an absent level has no effect.
+
+        Preferred is an average of zero over the levels present, and that average for an absent level. Without an
+        intercept the averages are made equal. `costs` is None when nature changes nothing.
+        """
+        if self.levels is None:
+            return []
+        levels, columns, coef = self.levels, self.levels.coef.terms[0].columns, self.levels.coef(values)
+        present = np.isin(np.arange(len(coef)), np.vstack([levels.numbers(sample) for sample in samples]))
+        shifts, absent = [], []
+        for number in range(len(levels.columns)):
+            own = levels.column_of == number
+            average = dict.fromkeys(columns[own & present].tolist(), 1 / np.count_nonzero(own & present))
+            shifts.append(FlatDirection(dict.fromkeys(columns[own].tolist(), 1.0), average))
+            is_offered = costs is not None and number in levels.changeable(costs)
+            low, high = (coef[own & present].min(), coef[own & present].max()) if is_offered else (-np.inf, np.inf)
+            for level in np.flatnonzero(own & ~present & (coef >= low - 1e-7) & (coef <= high + 1e-7)):
+                move = {int(columns[level]): 1.0}
+                absent.append(FlatDirection(move, _less(move, average), (low - coef[level], high - coef[level])))
+        base = (
+            FlatDirection({int(self.intercept.terms[0].columns[0]): 1.0}, {}) if self.intercept.terms else shifts.pop()
+        )
+        return [FlatDirection(_less(s.move, base.move), _less(s.residual, base.residual)) for s in shifts] + absent
 
     def attack_at(self, values: Vector) -> float:
         return self.attack_radius * self.attack_norm(self.coef(values))
@@ -84,3 +111,7 @@ class LinearModel:
         size = program.variables(start=0.5 / self.attack_radius)
         self.attack_norm.bound(program, self.coef, size, self.attack_radius / 2)
         return self.attack_radius * size
+
+
+def _less(first: dict[int, float], second: dict[int, float]) -> dict[int, float]:
+    return first | {column: -value for column, value in second.items()}

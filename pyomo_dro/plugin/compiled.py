@@ -15,6 +15,7 @@ from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.bridge.reader import UserModel
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.solving import Problem, Solution, tight_value
+from pyomo_dro.solving.ties import break_ties
 
 UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 
@@ -44,15 +45,10 @@ class CompiledModel:
 
     def values(self, solution: Solution) -> list[tuple[Any, float | None]]:
         assert solution.values is not None
-        slots, derived = self.inputs.slots, self.inputs.derived
-        found = {
-            id(slot): value
-            for k, (slot, value) in enumerate(zip(slots, solution.values.tolist(), strict=True))
-            if k not in derived
-        }
-        pairs: list[tuple[Any, float | None]] = [
-            (slot, found[id(slot)]) for k, slot in enumerate(slots) if k not in derived
-        ]
+        reads = [self.inputs.reads[risk.name] for risk in self.problem.risks]
+        point = break_ties(self.problem, solution.values, reads).tolist()
+        pairs = [(slot, point[k]) for k, slot in enumerate(self.inputs.slots) if k not in self.inputs.derived]
+        found = {id(variable): value for variable, value in pairs}
         used = set(map(id, self.used))
         return pairs + [(block.output(), _evaluated(block, found)) for block in self.blocks if id(block) not in used]
 

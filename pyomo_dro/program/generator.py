@@ -27,6 +27,15 @@ class Separation(NamedTuple):
     """Whether `rows` take the place of all that earlier separations gave."""
 
 
+class FlatDirection(NamedTuple):
+    """A change of variables, by column, that leaves the worst case as it is for any step within `reach`."""
+
+    move: dict[int, float]
+    residual: dict[int, float]
+    """A linear function that the preferred solution makes zero."""
+    reach: tuple[float, float] = (-math.inf, math.inf)
+
+
 class RowGenerator(ABC):
     """A worst case, stated as rows of which only the needed ones are ever built.
 
@@ -59,3 +68,7 @@ class RowGenerator(ABC):
     def escape_direction(self, values: Vector) -> Vector | None:
         """A direction along which the worst case falls for ever without reaching a minimum, if `values` shows one."""
         return None
+
+    def flat_directions(self, values: Vector) -> list[FlatDirection]:
+        """The ways in which `values` is not the only point with its worst case."""
+        return []
