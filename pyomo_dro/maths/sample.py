@@ -177,11 +177,12 @@ class Sample:
         weights: Vector,
         *,
         X: Matrix = None,
+        y: Vector | None = None,
         signs: Vector | None = None,
         coded: Categories | None = None,
     ) -> Sample:
         """A distribution with this one's column and class names. Its row k is row ``origins[k]``, unless given."""
-        labels = None if self.y is None else self.y[origins]
+        labels = self.y[origins] if y is None and self.y is not None else y
         result = copy(self)
         result._set(
             X=self.X[origins] if X is None else X,
