@@ -10,6 +10,12 @@ from pyomo_dro.blocks.margin_loss import (
     AdversarialSmoothHingeLossBlock,
 )
 from pyomo_dro.blocks.norm import NormBlock
+from pyomo_dro.blocks.regression import (
+    AdversarialAbsoluteLossBlock,
+    AdversarialEpsilonInsensitiveLossBlock,
+    AdversarialHuberLossBlock,
+    AdversarialPinballLossBlock,
+)
 from pyomo_dro.errors import NotConvexError, UnsupportedModelError
 from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss
 from pyomo_dro.maths.metric import Metric
@@ -18,9 +24,13 @@ from pyomo_dro.plugin import DroSolver
 from pyomo_dro.program import RowGenerator, Separation
 
 __all__ = [
+    "AdversarialAbsoluteLossBlock",
+    "AdversarialEpsilonInsensitiveLossBlock",
     "AdversarialHingeLossBlock",
+    "AdversarialHuberLossBlock",
     "AdversarialLogLossBlock",
     "AdversarialLossBlock",
+    "AdversarialPinballLossBlock",
     "AdversarialSmoothHingeLossBlock",
     "AmbiguityBlockData",
     "DroSolver",
