@@ -10,7 +10,7 @@ import math
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from pyomo_dro.divergences import Array, Divergence, as_floats
+from pyomo_dro.divergences import KL, Array, Divergence, as_floats
 from pyomo_dro.stochastic.balls import Ball, Seed, ball_quadrature, uniform_ball, whole_number
 from pyomo_dro.stochastic.gradients import check_divergence
 
@@ -49,6 +49,12 @@ def certainty_equivalent(
     if norm == 2:
         nodes, probabilities = ball_quadrature(dimension, 2 * pairs + 1)
         changes = worst * xp.asarray(nodes, device=device(flat))  # the outer nodes' probabilities need float64
+        if isinstance(divergence, KL):
+            # In high dimension the nodes that matter underflow. KL lets a factor of probability move into the loss.
+            logs = dimension / 2 * np.log1p(-(nodes[1:-1] ** 2))
+            moved = np.minimum(logs + 600, 0)
+            changes = changes[:, 1:-1] + xp.asarray(divergence.strength * moved, device=device(flat))
+            probabilities = np.exp(logs - moved)
     else:
         deltas = uniform_ball((pairs, dimension), radius, norm, seed)
         half = flat @ xp.asarray(deltas.T, dtype=flat.dtype, device=device(flat))

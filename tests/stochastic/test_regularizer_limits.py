@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special
 
 from pyomo_dro.divergences import KL, AbsoluteValue, ChiSquared, CVaR, Hinge
 from pyomo_dro.stochastic import certainty_equivalent, gradient_norm, gradient_variance, uniform_ball
@@ -64,6 +65,13 @@ def test_hinge_reaches_the_edge_in_high_dimension(norm):
     gradients = np.random.default_rng(0).normal(size=(2, 200))
     edge = gradient_norm(gradients, radius=1, norm=norm)
     assert certainty_equivalent(gradients, Hinge(0.01), radius=1, norm=norm) == pytest.approx(edge - 0.01)
+
+
+@pytest.mark.parametrize(("dimension", "strength"), [(5, 1), (5, 1e-6), (784, 1e-3), (784, 1e-6), (3072, 1e-4)])
+def test_kl_certainty_equivalent_matches_the_bessel_formula(dimension, strength):
+    order, s = dimension / 2, 1 / strength
+    exact = 1 + strength * (special.gammaln(order + 1) + order * np.log(2 / s) + np.log(special.ive(order, s)))
+    assert certainty_equivalent(np.eye(1, dimension), KL(strength), radius=1)[0] == pytest.approx(exact, rel=1e-6)
 
 
 def test_bad_regularizer_input():

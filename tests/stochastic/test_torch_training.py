@@ -147,6 +147,13 @@ def test_attacks_stay_in_bounds_and_leave_the_model_alone(batch, norm):
     assert torch.equal(fast_gradient(lambda x: 0 * x, identity, X, radius=1, norm=norm), X)
 
 
+def test_attacks_work_in_inference_mode(batch):
+    model, X, y = batch
+    expected = fast_gradient(model, ENTROPY, X, y, radius=0.1)
+    with torch.inference_mode():
+        assert torch.equal(fast_gradient(model, ENTROPY, X.clone(), y.clone(), radius=0.1), expected)
+
+
 def test_penalized_wasserstein_finds_the_maximum_of_a_quadratic():
     X = torch.tensor([[1.0, -2.0]])
     points = penalized_wasserstein(lambda z: (z**2).sum(dim=1), identity, X, penalty=5, steps=60)

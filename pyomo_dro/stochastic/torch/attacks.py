@@ -74,7 +74,7 @@ def _steepest(gradients: Tensor, norm: float) -> Tensor:
     largest = gradients.abs().amax(dim=1, keepdim=True)
     scaled = gradients / torch.where(largest > 0, largest, 1)  # the squares of a confident model's gradients underflow
     direction = scaled if norm == 2 else scaled * (scaled.abs() == 1)
-    return torch.nn.functional.normalize(direction, p=norm, dim=1, eps=0.5)
+    return torch.nn.functional.normalize(direction, p=norm, dim=1, eps=0.5)  # the default eps is 0 in half precision
 
 
 def _into(ball: Ball, deltas: Tensor) -> Tensor:

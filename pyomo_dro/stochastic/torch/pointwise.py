@@ -49,7 +49,8 @@ def input_gradients(model: Model, loss: Loss, inputs: Tensor, *targets: Tensor, 
     The parameters' ``.grad`` is left alone. Pass ``create_graph=True`` to train on a function of the result.
     """
     check_batch(inputs, targets)
-    with torch.enable_grad():
-        points = inputs.detach().requires_grad_()
-        total = point_losses(model, loss, points.clone(), targets).sum()  # a first layer may work in place
+    with torch.inference_mode(False), torch.enable_grad():
+        points, *labels = (part.detach().clone() for part in (inputs, *targets))  # autograd refuses inference tensors
+        points.requires_grad_()
+        total = point_losses(model, loss, points.clone(), labels).sum()  # a first layer may work in place
         return torch.autograd.grad(total, points, create_graph=create_graph)[0]
