@@ -9,6 +9,7 @@ from pyomo_dro.blocks.margin_loss import (
     AdversarialLossBlock,
     AdversarialSmoothHingeLossBlock,
 )
+from pyomo_dro.blocks.max_affine import CVaRLossBlock, MaxAffineLossBlock, SumLossBlock
 from pyomo_dro.blocks.norm import NormBlock
 from pyomo_dro.blocks.regression import (
     AdversarialAbsoluteLossBlock,
@@ -19,6 +20,7 @@ from pyomo_dro.blocks.regression import (
 from pyomo_dro.errors import NotConvexError, UnsupportedModelError
 from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss
 from pyomo_dro.maths.metric import Metric
+from pyomo_dro.maths.polyhedron import Polyhedron
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.plugin import DroSolver
 from pyomo_dro.program import RowGenerator, Separation
@@ -33,17 +35,21 @@ __all__ = [
     "AdversarialPinballLossBlock",
     "AdversarialSmoothHingeLossBlock",
     "AmbiguityBlockData",
+    "CVaRLossBlock",
     "DroSolver",
     "HingeLoss",
     "LogLoss",
     "MarginLoss",
+    "MaxAffineLossBlock",
     "Metric",
     "NormBlock",
     "NotConvexError",
+    "Polyhedron",
     "RowGenerator",
     "Sample",
     "Separation",
     "SmoothHingeLoss",
+    "SumLossBlock",
     "UnsupportedModelError",
     "WassersteinBallBlock",
     "declare_block",
