@@ -17,6 +17,7 @@ from pyomo_dro.blocks.regression import (
     AdversarialHuberLossBlock,
     AdversarialPinballLossBlock,
 )
+from pyomo_dro.blocks.regularized import RegularizedAdversarialBlock, SinkhornBallBlock
 from pyomo_dro.errors import NotConvexError, UnsupportedModelError
 from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss
 from pyomo_dro.maths.metric import Metric
@@ -45,9 +46,11 @@ __all__ = [
     "NormBlock",
     "NotConvexError",
     "Polyhedron",
+    "RegularizedAdversarialBlock",
     "RowGenerator",
     "Sample",
     "Separation",
+    "SinkhornBallBlock",
     "SmoothHingeLoss",
     "SumLossBlock",
     "UnsupportedModelError",

@@ -13,8 +13,9 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from numpy.typing import ArrayLike, NDArray
 
-from pyomo_dro.divergences import Array, Divergence, as_floats
-from pyomo_dro.stochastic.balls import Seed, uniform_ball, whole_number
+from pyomo_dro.divergences import Divergence
+from pyomo_dro.maths.balls import Seed, uniform_ball, whole_number
+from pyomo_dro.maths.tensors import Array, as_floats
 
 MAX_LEVEL = 20  # a million draws for one point
 

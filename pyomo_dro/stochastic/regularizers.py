@@ -10,8 +10,9 @@ import math
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from pyomo_dro.divergences import KL, Array, Divergence, as_floats
-from pyomo_dro.stochastic.balls import Ball, Seed, ball_quadrature, uniform_ball, whole_number
+from pyomo_dro.divergences import KL, Divergence
+from pyomo_dro.maths.balls import Ball, Seed, ball_quadrature, uniform_ball, whole_number
+from pyomo_dro.maths.tensors import Array, as_floats
 from pyomo_dro.stochastic.gradients import check_divergence
 
 

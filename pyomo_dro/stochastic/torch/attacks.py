@@ -8,8 +8,8 @@ import math
 import torch
 from torch import Tensor
 
-from pyomo_dro.divergences import finite_positive
-from pyomo_dro.stochastic.balls import Ball, whole_number
+from pyomo_dro.maths.balls import Ball, whole_number
+from pyomo_dro.maths.tensors import finite_positive
 from pyomo_dro.stochastic.torch.pointwise import Bounds, Loss, Model, check_batch, clip, input_gradients
 
 

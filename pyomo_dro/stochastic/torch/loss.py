@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyomo_dro.divergences import Divergence
-from pyomo_dro.stochastic.balls import Ball
+from pyomo_dro.maths.balls import Ball
 from pyomo_dro.stochastic.gradients import DEFAULT_ESTIMATOR, Estimator, Rows, check_divergence, check_estimator
 from pyomo_dro.stochastic.torch.pointwise import Bounds, Loss, Model, check_batch, clip, point_losses
 

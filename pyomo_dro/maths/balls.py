@@ -9,9 +9,9 @@ import numpy as np
 from array_api_compat import array_namespace
 from numpy.typing import NDArray
 
-from pyomo_dro.divergences import Array
 from pyomo_dro.maths import numbers
 from pyomo_dro.maths.norms import dual_order
+from pyomo_dro.maths.tensors import Array
 
 Seed: TypeAlias = int | np.random.Generator | None
 Source: TypeAlias = Callable[[tuple[int, ...]], Array]
