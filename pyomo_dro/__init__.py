@@ -2,7 +2,9 @@
 
 from pyomo_dro.blocks.ambiguity import AmbiguityBlockData
 from pyomo_dro.blocks.ball import WassersteinBallBlock
+from pyomo_dro.blocks.dc import DCNormConstraintBlock
 from pyomo_dro.blocks.declaration import declare_block
+from pyomo_dro.blocks.intersection import IntersectionBallBlock
 from pyomo_dro.blocks.margin_loss import (
     AdversarialHingeLossBlock,
     AdversarialLogLossBlock,
@@ -19,6 +21,9 @@ from pyomo_dro.blocks.regression import (
 )
 from pyomo_dro.blocks.regularized import RegularizedAdversarialBlock, SinkhornBallBlock
 from pyomo_dro.errors import NotConvexError, UnsupportedModelError
+from pyomo_dro.formulations.inner_duals import inner_lp_dual, inner_sdp_dual
+from pyomo_dro.maths.alignment import match_classes, mixture
+from pyomo_dro.maths.centers import wasserstein_distance
 from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss
 from pyomo_dro.maths.metric import Metric
 from pyomo_dro.maths.polyhedron import Polyhedron
@@ -37,8 +42,10 @@ __all__ = [
     "AdversarialSmoothHingeLossBlock",
     "AmbiguityBlockData",
     "CVaRLossBlock",
+    "DCNormConstraintBlock",
     "DroSolver",
     "HingeLoss",
+    "IntersectionBallBlock",
     "LogLoss",
     "MarginLoss",
     "MaxAffineLossBlock",
@@ -56,4 +63,9 @@ __all__ = [
     "UnsupportedModelError",
     "WassersteinBallBlock",
     "declare_block",
+    "inner_lp_dual",
+    "inner_sdp_dual",
+    "match_classes",
+    "mixture",
+    "wasserstein_distance",
 ]

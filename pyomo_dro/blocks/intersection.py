@@ -9,8 +9,10 @@ from pyomo_dro.blocks.ambiguity import AmbiguityBlockData, require
 from pyomo_dro.blocks.declaration import declare_block
 from pyomo_dro.blocks.loss import loss_block
 from pyomo_dro.bridge.inputs import Inputs
+from pyomo_dro.formulations.intersection import MarginIntersection
 from pyomo_dro.maths import numbers
 from pyomo_dro.maths.metric import Metric, is_mapping, snapshot
+from pyomo_dro.maths.rules import Rule, check_approximation
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import RowGenerator
 
@@ -54,7 +56,12 @@ class IntersectionBallBlockData(AmbiguityBlockData):
         super().build()
 
     def generator(self, inputs: Inputs) -> RowGenerator:
-        return self._generator(inputs, self.arguments["approximation"])
+        approximation, segments = self.arguments["approximation"], self.arguments["segments"]
+        check_approximation(approximation, segments)
+        generator = self._generator(inputs, approximation)
+        if isinstance(generator, MarginIntersection):  # for any other, every approximation is exact
+            generator.rule = Rule(generator.loss, approximation, segments)
+        return generator
 
     def evaluate(self) -> float:
         """The exact worst-case expected loss at the variables' current values, whatever the approximation."""
@@ -81,8 +88,6 @@ class IntersectionBallBlockData(AmbiguityBlockData):
         centers = [require(center, Sample, "each centre") for center in self._two("centers")]
         radii = [numbers.nonnegative(radius, "each radius") for radius in self._two("radii")]
         metric = require(given["metric"], Metric, "metric")
-        if approximation not in ("exact", "affine", "static"):
-            raise ValueError(f"approximation is 'exact', 'affine' or 'static', not {approximation!r}.")
         return loss_block(given["loss"]).on_intersection(
             inputs, centers, radii, metric, given["support"], approximation
         )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pyomo_dro.blocks.declaration import declare_block
 from pyomo_dro.blocks.loss import LinearLossBlockData
 from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.formulations.categorical import margin_ball
+from pyomo_dro.formulations.intersection import margin_intersection
+from pyomo_dro.maths.alignment import aligned
 from pyomo_dro.maths.losses import HingeLoss, LogLoss, MarginLoss, SmoothHingeLoss, margin_loss
 from pyomo_dro.maths.metric import Metric
 from pyomo_dro.maths.sample import Sample
@@ -36,6 +39,20 @@ class MarginLossBlockData(LinearLossBlockData):
             raise self.refusal("a support")
         model, costs = self.linear_model(inputs, center, metric)
         return margin_ball(self.function, model, center, radius, costs)
+
+    def on_intersection(
+        self,
+        inputs: Inputs,
+        centers: Sequence[Sample],
+        radii: Sequence[float],
+        metric: Metric,
+        support: Any,
+        approximation: str,
+    ) -> RowGenerator:
+        if support is not None:
+            raise self.refusal("a support")
+        model, costs = self.linear_model(inputs, aligned(*centers)[0], metric)
+        return margin_intersection(self.function, model, centers, radii, costs, approximation)
 
 
 class AdversarialLossBlockData(MarginLossBlockData):

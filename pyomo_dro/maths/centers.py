@@ -44,6 +44,8 @@ class Centers:
     ----------
     samples, weights
         Each centre and its probabilities.
+    features
+        Each centre's numeric columns, dense.
     points
         Each centre's numeric columns of finite cost, times that cost: the transport norm is the plain one there.
     groups
@@ -66,7 +68,8 @@ class Centers:
             )
         self.samples, self.costs, self.shape = (first, second), costs, (len(first), len(second))
         self.movable = np.flatnonzero(costs.features < math.inf)
-        self.points = [to_dense(s.X[:, self.movable]) * costs.features[self.movable] for s in self.samples]
+        self.features = [to_dense(sample.X) for sample in self.samples]
+        self.points = [X[:, self.movable] * costs.features[self.movable] for X in self.features]
         self.labels = None if first.y is None else class_codes(first, second)
         self.groups, self.mismatch = self._group()
         self.weights, self.distance = (first.weights, second.weights), math.inf
@@ -186,7 +189,7 @@ class Centers:
         if self.labels is not None and self.costs.label == math.inf:
             fixed["the classes"] = np.concatenate(self.labels)
         for k in np.flatnonzero(self.costs.features == math.inf):
-            fixed[f"the column {first.columns[k]!r}"] = np.vstack([to_dense(s.X[:, [k]]) for s in self.samples])[:, 0]
+            fixed[f"the column {first.columns[k]!r}"] = np.concatenate([X[:, k] for X in self.features])
         if first.coded is not None and second.coded is not None:
             for k in np.flatnonzero(self.costs.categories == math.inf):
                 codes = np.concatenate([first.coded.codes[:, k], second.coded.codes[:, k]])

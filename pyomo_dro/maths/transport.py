@@ -14,7 +14,7 @@ CHUNK_ENTRIES = 40_000
 """Arrays of this size stay in the processor's cache."""
 
 Sharpen = Callable[[Indices, Vector], Vector]
-"""``sharpen(pairs, floors)`` gives the pairs' true gains. Where one is below its floor, any bound below that will do."""
+"""``sharpen(pairs, floors)`` gives the pairs' true gains. For one below its floor, any bound below that will do."""
 
 
 class Plan(NamedTuple):

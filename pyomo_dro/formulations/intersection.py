@@ -1,0 +1,237 @@
+"""A margin loss on the intersection of two Wasserstein balls."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pyomo_dro.arrays import Indices, Vector
+from pyomo_dro.errors import UnsupportedModelError
+from pyomo_dro.formulations.ball import MarginBall, spend_on_travel
+from pyomo_dro.formulations.categorical import margin_ball
+from pyomo_dro.formulations.levels import indicators
+from pyomo_dro.formulations.linear_model import LinearModel, WeightedNorm
+from pyomo_dro.formulations.pair_expansion import add_every_pair
+from pyomo_dro.formulations.pair_oracle import Ends, PairOracle, Scenarios
+from pyomo_dro.formulations.pairs import PairDual
+from pyomo_dro.maths.centers import Centers
+from pyomo_dro.maths.inner import Prices, inner_for
+from pyomo_dro.maths.losses import MarginLoss
+from pyomo_dro.maths.metric import Costs
+from pyomo_dro.maths.price_search import Column, Mixture, best_mixture
+from pyomo_dro.maths.rules import Rule
+from pyomo_dro.maths.sample import Sample
+from pyomo_dro.maths.transport import Plan
+from pyomo_dro.program import Affine, Constraint, LossRows, Program, RowGenerator, Separation
+from pyomo_dro.program.generator import FlatDirection
+
+import os
+
+IDLE = int(os.environ.get("IDLE", 2))
+MARGIN = float(os.environ.get("MARGIN", 3))
+CLOSE = int(os.environ.get("CLOSE", 1))
+
+
+def margin_intersection(
+    loss: MarginLoss, model: LinearModel, samples: Sequence[Sample], radii: Sequence[float], costs: Costs, name: str
+) -> RowGenerator:
+    """The formulation for two balls with the approximation `name`, or that of the inner ball if they are nested."""
+    inner_for(costs.norm)
+    if model.levels is not None and len(model.levels.changeable(costs)):
+        if costs.exponent != 1:
+            raise UnsupportedModelError("Categories on two balls need Metric(category_exponent=1).")
+        if name != "exact":
+            raise UnsupportedModelError(f"Categories on two balls need approximation='exact', not {name!r}.")
+    centers, both = Centers.of(samples[0], samples[1], costs), (radii[0], radii[1])
+    ends, inner = Ends(model, centers), centers.inner_ball(both)
+    if inner is not None:
+        return margin_ball(loss, model, centers.samples[inner], radii[inner], costs)
+    return MarginIntersection(Rule(loss, name), ends, both)
+
+
+class Pool(NamedTuple):
+    """The generated rows: one scenario each, or one for each end of a chord."""
+
+    scenarios: list[Scenarios]
+    segments: Indices
+    idle: Indices
+    """For how many rounds the row has been far from binding."""
+
+    def rows(self, chosen: Indices) -> Pool:
+        return Pool([part.rows(chosen) for part in self.scenarios], self.segments[chosen], self.idle[chosen])
+
+    def plus(self, other: Pool) -> Pool:
+        scenarios = [Scenarios.joined(list(parts)) for parts in zip(self.scenarios, other.scenarios, strict=True)]
+        return Pool(scenarios, np.append(self.segments, other.segments), np.append(self.idle, other.idle))
+
+
+class MarginIntersection(RowGenerator):
+    """The program of `PairDual`, with ``lipschitz * dual norm(coef) <= lam + lam_hat`` and generated rows.
+
+    The potentials are not unique, so their violations alone would be a poor guide. The bound and the pairs to
+    look at come from a transport problem over the pairs' gains.
+    """
+
+    def __init__(self, rule: Rule, ends: Ends, radii: tuple[float, float]) -> None:
+        self.rule, self.loss, self.ends, self.radii = rule, rule.loss, ends, radii
+        self.model, self.centers, self.steepness = ends.model, ends.centers, WeightedNorm.dual_of(ends.costs)
+        self.overlap = self.centers.overlap(radii)
+        self.floor = -float(self.loss.conjugate(np.zeros(1))[0])
+
+    def first_rows(self, program: Program) -> Affine:
+        self._add_variables(program)
+        self.pool: Pool | None = None
+        self.families: list[Constraint] = []
+        self.close: Indices | None = None
+        plan, bridges, share = self.centers.plan, self.centers.bridges, self.radii[0] / sum(self.radii)
+        # Both ends of a cheapest plan hold a mixture that lies in both balls, which bounds the first master.
+        parts = [self.ends.at_end(plan.pairs, 0), self.ends.at_end(plan.pairs, 1), self.ends.at_end(bridges, 0)]
+        light = np.full(len(bridges), 0.02 / sum(self.centers.shape))
+        rows = program.add(self._exact_rows(Scenarios.joined(parts)))
+        rows.weight = np.concatenate([(1.05 - share) * plan.masses, (0.05 + share) * plan.masses, light]) / 2
+        return self.dual.total
+
+    def all_rows(self, program: Program) -> Affine:
+        if not self.rule.is_finite:
+            raise UnsupportedModelError(
+                "the exact intersection has no finite form for a smooth loss. Solve the model with "
+                "SolverFactory('dro'), or choose approximation='affine' (with segments=, as tight as you like)."
+            )
+        self._add_variables(program)
+        add_every_pair(program, self.rule, self.ends, self.dual, self.attack)
+        return self.dual.total
+
+    def _add_variables(self, program: Program) -> None:
+        self.attack = self.model.attack(program)
+        self.dual = PairDual(program, self.centers, self.radii, self.loss.value(self.attack(program.start))[0] + 1)
+        limit = (self.dual.tilt + 2 * self.dual.toll) * (1 / self.loss.lipschitz)
+        self.steepness.bound(program, self.model.coef, limit, 0.25 / self.dual.toll.item(program.start))
+
+    def _arguments(self, scenarios: Scenarios) -> Affine:
+        """Of the loss, without the attack."""
+        scores, levels = self.model.numeric_scores(scenarios.X), self.model.levels
+        if levels is not None:
+            scores += levels.coef.premultiplied(indicators(scenarios.levels, levels.coef.size))
+        return scores * scenarios.signs
+
+    def _exact_rows(self, scenarios: Scenarios) -> LossRows:
+        costs, detours = self.ends.relabelling(scenarios.pairs, scenarios.signs)
+        bound = self.dual.allowance(scenarios.pairs, costs + scenarios.costs, detours + scenarios.detours)
+        return LossRows(self.loss, self.attack + self._arguments(scenarios), bound)
+
+    def _chord_rows(self, segment: int, ends: list[Scenarios]) -> LossRows:
+        heights = []
+        for knot, end in zip(self.rule.knots[segment:].tolist(), ends, strict=False):
+            price = self.dual.tilt * end.costs + self.dual.toll * end.detours
+            heights.append((self.attack + self._arguments(end)) * knot - price if knot else -price)
+        bound = self.dual.allowance(ends[0].pairs, *self.ends.relabelling(ends[0].pairs, ends[0].signs))
+        return self.rule.chord_rows(segment, heights[0], heights[1], bound)
+
+    def separate(self, values: Vector, tolerance: float) -> Separation:
+        prices = Prices(self.dual.tilt.item(values), self.dual.toll.item(values))
+        oracle, plan, bound = self._respond(values, prices, tolerance, self.close)
+        self.close = plan.close
+        candidates = plan.close if CLOSE else plan.pairs
+        positions, signs = self.ends.items(candidates)
+        pairs = candidates[positions]
+        first, second = (
+            side(values)[rows] for side, rows in zip(self.dual.potentials, self.centers.split(pairs), strict=True)
+        )
+        floors = first + second + tolerance
+        found = oracle.search(pairs, signs, floors)
+        new = np.flatnonzero(found.value > floors)
+        if not len(new):
+            return Separation(bound)
+        slopes = found.slopes[new]
+        segments = np.zeros(len(new), np.intp) if self.rule.is_exact else np.searchsorted(self.rule.knots, slopes[:, 0])
+        pool = Pool([oracle.scenarios(pairs[new], signs[new], at) for at in slopes.T], segments, 0 * segments)
+        if self.pool is not None:
+            slack = -np.concatenate([family.violation(values) for family in self.families])
+            gap = bound - self.dual.total.item(values)
+            idle = np.where(slack > MARGIN * max(gap, tolerance), self.pool.idle + 1, 0)
+            pool = self.pool._replace(idle=idle).rows(np.flatnonzero(idle < IDLE)).plus(pool)
+        self.pool = pool if len(self.rule.parts) == 1 else pool.rows(np.argsort(pool.segments, kind="stable"))
+        self.families = self._families(self.pool)
+        return Separation(bound, self.families, replace=True)
+
+    def _families(self, pool: Pool) -> list[Constraint]:
+        large = int(self.centers.shape[1] >= self.centers.shape[0])
+        rows = self.centers.split(pool.scenarios[0].pairs)[large]
+        weights = 0.5 * self.centers.weights[large][rows] / np.bincount(rows)[rows]
+        families: list[Constraint] = []
+        for segment in np.unique(pool.segments).tolist():
+            chosen = slice(*np.searchsorted(pool.segments, [segment, segment + 1]))
+            ends = [part.rows(chosen) for part in pool.scenarios]
+            families.append(self._exact_rows(ends[0]) if self.rule.is_exact else self._chord_rows(segment, ends))
+            families[-1].weight = weights[chosen]
+        return families
+
+    def _respond(
+        self, values: Vector, prices: Prices, tolerance: float, start: Indices | None
+    ) -> tuple[PairOracle, Plan, float]:
+        """Nature's best plan at about these prices, and the bound on the worst case that it proves."""
+        slope = self._slope(values)
+        toll = max(prices.toll, 0.0, -prices.tilt, (slope - prices.tilt) / 2)
+        # A higher toll keeps the scenarios near, and costs only the overlap: nothing where the balls touch.
+        rate = sum(self.radii) if self.rule.is_static else self.overlap
+        most = 1e7 * (slope + 1 / self.centers.distance)
+        toll += min(tolerance / rate if rate else math.inf, most) + 1e-14 * toll
+        oracle = PairOracle(self.ends, self.rule, values, Prices(prices.tilt, toll), tolerance)
+        plan = oracle.best_plan(start)
+        return oracle, plan, plan.bound + self.radii[0] * prices.tilt + self.overlap * toll
+
+    def _slope(self, values: Vector) -> float:
+        return self.loss.lipschitz * self.steepness(self.model.coef(values))
+
+    def tight_value(self, values: Vector) -> float:
+        return self._mixture(values, 2e-8).bound
+
+    def distribution(self, values: Vector, tolerance: float) -> Sample:
+        bound = self.tight_value(values)
+        _, plans, travel = self._mixture(values, max(tolerance / 2 / max(1.0, abs(bound)), 1e-10))
+        scenarios = Scenarios.joined([scenarios for _, (scenarios, _) in plans])
+        masses, levels = np.concatenate([share * masses for share, (_, masses) in plans]), self.model.levels
+        coded = None if levels is None else levels.categories(scenarios.levels)
+        origins = self.centers.split(scenarios.pairs)[0]
+        sample = self.centers.samples[0].moved(origins, masses, X=scenarios.X, signs=-scenarios.signs, coded=coded)
+        arguments = self.model.attack_at(values) + self._arguments(scenarios)(values)
+        coef = self.model.coef(values)
+        return spend_on_travel(sample, arguments, self.loss, coef, self.ends.costs, travel, tolerance)
+
+    def _mixture(self, values: Vector, tolerance: float) -> Mixture:
+        centers, start = self.centers, None
+
+        def spending(scenarios: Scenarios, masses: Vector) -> Vector:
+            costs, detours = self.ends.relabelling(scenarios.pairs, scenarios.signs)
+            detours += scenarios.detours + centers.detours.reshape(-1)[scenarios.pairs]
+            return np.array([masses @ (costs + scenarios.costs), masses @ detours])
+
+        def best_at(prices: Prices, accuracy: float) -> tuple[float, Column]:
+            nonlocal start
+            oracle, plan, bound = self._respond(values, prices, accuracy, start)
+            start, (positions, signs) = plan.close, self.ends.items(plan.pairs)
+            found = oracle.search(plan.pairs[positions], signs, np.full(len(signs), -np.inf))
+            gains = found.value.reshape(len(plan.pairs), -1)
+            best = gains.argmax(axis=1) + gains.shape[1] * np.arange(len(gains))
+            ends = [oracle.scenarios(plan.pairs, signs[best], slopes) for slopes in found.slopes[best].T]
+            spent = sum(map(spending, ends, found.shares[best].T * plan.masses), np.zeros(2))
+            loss = float(plan.masses @ found.value[best] + spent @ oracle.prices)
+            return bound, Column(loss, *spent.tolist(), (ends[0], plan.masses))
+
+        columns, masses = [], centers.plan.masses
+        for side in (0, 1):
+            end = self.ends.at_end(centers.plan.pairs, side)
+            loss = masses @ self.loss.value(self.model.attack_at(values) + self._arguments(end)(values))
+            columns.append(Column(float(loss), *spending(end, masses).tolist(), (end, masses)))
+        return best_mixture(best_at, columns, (self.radii[0], self.overlap), self._slope(values), tolerance)
+
+    def flat_directions(self, values: Vector) -> list[FlatDirection]:
+        return self.model.flat_directions(self.centers.samples, values, self.ends.costs)
+
+    def escape_direction(self, values: Vector) -> Vector | None:
+        """What escapes one of the balls escapes their intersection."""
+        ball = MarginBall(self.loss, self.model, self.centers.samples[0], self.radii[0], self.ends.costs)
+        return ball.escape_direction(values)
