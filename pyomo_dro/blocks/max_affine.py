@@ -94,7 +94,7 @@ class SumLossBlockData(PiecewiseLossBlockData):
         self._terms()
 
     def _terms(self) -> list[MaxAffineLossBlockData]:
-        given, found = self.arguments["terms"], []
+        given, found = self.arguments["terms"], list[Any]()
         for entry in given if isinstance(given, tuple) else [given]:
             found += entry.values() if is_mapping(entry) else [entry]
         if not found:

@@ -63,9 +63,9 @@ def read_pieces(inputs: Inputs, terms: Sequence[Sequence[Piece]], sample: Sample
             members.append(member)
     slopes, known = _vector(inputs, members, "slopes")
     offsets, _ = _vector(inputs, [piece.offset for _, piece in flat], "offsets")
-    indices = (np.array(part, np.intp) for part in (piece_of, column_of))
+    places = np.array(piece_of, np.intp), np.array(column_of, np.intp)
     term_of = np.array([term for term, _ in flat], np.intp)
-    return Pieces(slopes, known, *indices, len(position), offsets, term_of, np.zeros(len(flat)))  # type: ignore[call-arg]
+    return Pieces(slopes, known, *places, len(position), offsets, term_of, np.zeros(len(flat)))
 
 
 def _by_position(piece: Piece, sample: Sample, position: dict[Hashable, int]) -> dict[int, Any]:

@@ -1,4 +1,4 @@
-"""A max-affine loss, or a sum of them, on one ball whose support is a box or everything."""
+"""A max-affine loss, or a sum of them, on one ball."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import numpy as np
 
 from pyomo_dro.arrays import Indices, Vector, to_dense
 from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.formulations.max_affine_conic import ConicBall
-from pyomo_dro.formulations.pieces import Pieces, pick, placed
-from pyomo_dro.maths.box import CLOSED_FORM_NORMS, BoxAdversary
+from pyomo_dro.formulations.max_affine_support import ConicBall, EuclideanBoxBall, MaximumBoxBall
+from pyomo_dro.formulations.pieces import Pieces, fused, pick, placed
+from pyomo_dro.maths.box import BoxAdversary
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm, dual_order
 from pyomo_dro.maths.polyhedron import Region
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, Constraint, NonNegative, Program, RowGenerator, Separation
+from pyomo_dro.program import Affine, NonNegative, Program, RowGenerator, Separation
 
 
 def max_affine_ball(pieces: Pieces, center: Sample, radius: float, costs: Costs, region: Region) -> RowGenerator:
@@ -29,9 +29,8 @@ def max_affine_ball(pieces: Pieces, center: Sample, radius: float, costs: Costs,
         )
     if is_split or radius == 0 or np.isinf(costs.features).all():
         return SharedBall(pieces, center, radius, costs, region)
-    if region.is_box and costs.norm in CLOSED_FORM_NORMS:
-        return BoxBall(pieces, center, radius, costs, region)
-    return ConicBall(pieces, center, radius, costs, region)
+    kind = {2: EuclideanBoxBall, math.inf: MaximumBoxBall}.get(costs.norm, ConicBall) if region.is_box else ConicBall
+    return kind(pieces, center, radius, costs, region)
 
 
 class SharedBall(RowGenerator):
@@ -63,8 +62,8 @@ class SharedBall(RowGenerator):
             self.slopes = pick(pieces.entries, self.movable, 1 / (self.costs.features[self.columns] * self.slope_unit))
             self.multipliers = self._multipliers(program)
             self.price = self._price(program) * self.slope_unit
-            scores, transport = scores + self._gains(program, points, chosen), self.radius * self.price
-        scores = scores * (1 / self.unit)
+            scores, transport = scores + self._gains(points, chosen), self.radius * self.price
+        scores = fused(scores * (1 / self.unit))
         owners = pieces.term_of[chosen] * len(weights) + points
         start = np.full(pieces.term_count * len(weights), -np.inf)
         np.maximum.at(start, owners, scores(program.start))
@@ -105,16 +104,13 @@ class SharedBall(RowGenerator):
             bound_norm(program, net[alike], order, limits[pieces.term_of[lengths == length]], pull / pieces.count)
         return price
 
-    def _room(self, sign: float) -> Vector:
-        """The transport cost from each point to one side of the box, by column."""
-        distance = np.maximum(self.box.upper - self.X if sign > 0 else self.X - self.box.lower, 0)
-        return distance * np.where(np.isinf(self.costs.features), 1.0, self.costs.features)
-
-    def _gains(self, program: Program, points: Indices, chosen: Indices) -> Affine:
+    def _gains(self, points: Indices, chosen: Indices) -> Affine:
         """What each piece gains by the move of each point."""
         total = Affine(1)
         for sign, facing, multipliers in self.multipliers:
-            room = self.pieces.spread(self._room(sign), points, chosen)[:, self.movable[facing]]
+            room = self.pieces.spread(self.box.room(self.X, sign, self.costs.features), points, chosen)[
+                :, self.movable[facing]
+            ]
             total = total + multipliers.premultiplied(room) * self.slope_unit
         return total
 
@@ -128,79 +124,4 @@ class SharedBall(RowGenerator):
         return self._adversary(values).worst_case()[0]
 
     def distribution(self, values: Vector, tolerance: float) -> Sample:
-        origins, masses, places = self._adversary(values).distribution(tolerance)
-        return self.center.moved(origins, masses, X=places)[masses > 0]
-
-
-class BoxBall(SharedBall):
-    """One term on a box, for the norms 2 and inf, where each point would need multipliers of its own.
-
-    The first rows keep each point within the largest copy of one common box that fits around it, so that they
-    can share multipliers. That is exact unless the bounds hold nature back; then rows for single moves follow.
-    """
-
-    lazy = True
-
-    def first_rows(self, program: Program) -> Affine:
-        total = super().first_rows(program)
-        if not len(self.movable):
-            return total
-        self.sizes = program.variables(len(self.movable), start=np.abs(self.slopes(program.start)) + 2)
-        used = sum(placed(multipliers, facing, self.sizes.size) for _, facing, multipliers in self.multipliers)
-        for least in (self.slopes, -self.slopes, used):
-            program.add(NonNegative(self.sizes - least, weight=0.1 * self.unit / self.sizes.size))
-        # One move for each piece keeps the sizes bounded.
-        count, lengths = self.pieces.count, np.full((1, self.pieces.width), self.unit / self.slope_unit)
-        program.add(self._rows(np.zeros(count, np.intp), np.arange(count), lengths.repeat(count, axis=0)))
-        return total
-
-    def _gains(self, program: Program, points: Indices, chosen: Indices) -> Affine:
-        pieces, total = self.pieces, Affine(self.pieces.count)
-        fit = np.full(len(self.X), np.inf)
-        for sign, facing, multipliers in self.multipliers:
-            room = self._room(sign)
-            common, columns = self.center.weights @ np.where(np.isinf(room), 0.0, room), self.columns[facing]
-            spacious = np.unique(columns[common[columns] > 0])
-            fit = np.minimum(fit, (room[:, spacious] / common[spacious]).min(axis=1, initial=np.inf))
-            matrix = pieces.spread(common[None], *pieces.grid(1))[:, self.movable[facing]]
-            total = total + multipliers.premultiplied(matrix)
-        fit = np.where(np.isinf(fit), 0.0, fit)
-        return total[chosen] * (self.slope_unit * fit[points])
-
-    def _rows(self, points: Indices, chosen: Indices, lengths: Vector) -> Constraint:
-        """Each column moves up to its length, in whichever direction its slope points."""
-        pieces, features, rows = self.pieces, self.costs.features, np.arange(len(points))
-        moved = pieces.spread(np.isfinite(features)[None] * 1.0, np.zeros_like(rows), chosen).tocoo()
-        is_moved = np.zeros(lengths.shape, bool)
-        is_moved[moved.row, pieces.column_of[moved.col]] = moved.data > 0
-        up, down = (np.minimum(lengths * is_moved, self._room(sign)[points]) for sign in (1.0, -1.0))
-        cost = np.linalg.norm(np.maximum(up, down), self.costs.norm, axis=1)
-        scores = pieces.scores(self.X[points] + (up - down) / (2 * features), rows, chosen, self.threshold)
-        widths = pieces.spread((up + down) * (self.slope_unit / 2), rows, chosen)[:, self.movable]
-        scale = 1 / np.maximum(self.unit, 0.1 * self.slope_unit * cost)
-        net = scores + self.sizes.premultiplied(widths) - self.price * cost
-        weight = self.unit * self.center.weights[points] / (2 * pieces.count)
-        return NonNegative((self.unit * self.potentials[points] - net) * scale, weight=weight)
-
-    def separate(self, values: Vector, tolerance: float) -> Separation:
-        adversary, threshold = self._adversary(values), self.threshold.item(values)
-        bound = adversary.at_threshold(threshold)[0].value
-        if not adversary.climbs:
-            return Separation(bound)
-        price = max(self.price.item(values), adversary.least_price * (1 + 1e-8))
-        excess = adversary.climbed(price)[0] + threshold * self.pieces.shifts
-        excess -= self.unit * self.potentials(values)[:, None]
-        found = []
-        for piece, (columns, climb) in adversary.climbs.items():
-            points = np.flatnonzero(excess[:, piece] > tolerance * max(1.0, abs(bound)))
-            moves, lengths = climb.moves(price)[points], np.zeros((len(points), self.pieces.width))
-            if self.costs.norm == math.inf:
-                lengths[:] = moves.max(axis=1, keepdims=True)
-            else:
-                lengths[:, columns] = moves
-            found.append((points, np.full(len(points), piece), lengths))
-        points, chosen, lengths = (np.concatenate(part) for part in zip(*found, strict=True))
-        return Separation(bound, [self._rows(points, chosen, lengths)] if len(points) else [])
-
-    def all_rows(self, program: Program) -> Affine:
-        return ConicBall(self.pieces, self.center, self.radius, self.costs, self.box).all_rows(program)
+        return self._adversary(values).distribution(self.center, tolerance)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.maths.max_affine import MaxAffine
-from pyomo_dro.program import Affine, Program
+from pyomo_dro.program import Affine, Program, Term
 
 
 @dataclass(frozen=True)
@@ -113,3 +113,18 @@ def placed(vector: Affine, rows: Indices, size: int) -> Affine:
     if len(rows) in (0, size):
         return vector if len(rows) else Affine(size)
     return vector.premultiplied(sp.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), (size, len(rows))))
+
+
+def fused(expression: Affine, columns: Indices | None = None) -> Affine:
+    """The same rows as one matrix, dense if it is full enough, so that a Newton step needs one product.
+
+    Families that share the object `columns` stay one matrix when they are joined.
+    """
+    if not expression.terms:
+        return expression
+    if columns is None:
+        columns = np.unique(np.concatenate([term.columns for term in expression.terms]))
+    width = max(int(part.max(initial=0)) for part in [columns, *(term.columns for term in expression.terms)]) + 1
+    matrix = expression.to_sparse(width)[:, columns]
+    is_full = matrix.nnz >= 0.1 * expression.size * len(columns)
+    return Affine(expression.size, [Term(columns, matrix.toarray() if is_full else matrix)], expression.constant)

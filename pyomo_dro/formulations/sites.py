@@ -14,11 +14,14 @@ import scipy.sparse as sp
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.backends import Request
 from pyomo_dro.backends.clarabel import ClarabelBackend
+from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.maths.max_affine import MaxAffine
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm
 from pyomo_dro.maths.polyhedron import Region
 from pyomo_dro.program import Equal, NonNegative, Program
+
+MOST_MULTIPLIERS = 5_000_000
 
 
 class Space:
@@ -56,6 +59,15 @@ class Space:
         return np.where(places == X, X, np.clip(places, self.region.lower, self.region.upper))
 
 
+def check_multipliers(count: int, space: Space) -> None:
+    """`count` is the number of combinations of a site and a piece."""
+    if (needed := count * (space.faces.shape[0] + space.width)) > MOST_MULTIPLIERS:
+        raise UnsupportedModelError(
+            f"This support and norm need {needed:,} multipliers, and the limit is {MOST_MULTIPLIERS:,}. "
+            "Use fewer rows, or only lower and upper bounds with Metric(norm=1)."
+        )
+
+
 @dataclass(frozen=True)
 class Sites:
     """`X` has each site's point in the first centre, and `gaps` the move to its point in the second, if any.
@@ -87,6 +99,7 @@ def worst_atoms(
     A piece may have no mass and yet a flow, when the supremum is not attained. It then gets a little of its site's
     mass, from the mean of the site's atoms: by convexity that is inside the support and costs no transport.
     """
+    check_multipliers(len(loss.offsets) * len(sites.X), space)
     masses, flows = _best_flows(loss, space, sites, weights, radii)
     totals, count = masses.sum(axis=0), len(masses)
     empty = totals < 1e-7 * totals.max()

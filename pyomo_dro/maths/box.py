@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ from pyomo_dro.maths.max_affine import MaxAffine
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import dual_order, norm, steepest_direction
 from pyomo_dro.maths.polyhedron import Region
+from pyomo_dro.maths.sample import Sample
 from pyomo_dro.maths.tangents import Tangent, lowest_point
 
-CLOSED_FORM_NORMS = (1, 2, math.inf)
 ABOVE = 1 + 1e-12
 """At the least price itself, the best move may be infinite."""
 
@@ -51,7 +50,7 @@ class Climb:
             time = np.sqrt(self.stopped[rows, count] / spare)
         else:
             time = self.stops[rows, (self.moving > price).sum(axis=1)]
-        return np.minimum(self.room, time[:, None] * self.speed)
+        return np.asarray(np.minimum(self.room, time[:, None] * self.speed))
 
 
 class Response(NamedTuple):
@@ -68,7 +67,7 @@ Mixture = list[tuple[float, Response]]
 class BoxAdversary:
     """The worst case of `loss` around the points `X`. Terms have separate columns.
 
-    With any bound, the norm is one of `CLOSED_FORM_NORMS`, and 1 if there are several terms.
+    With any bound, the norm is 1, 2 or inf, and 1 if there are several terms.
     """
 
     def __init__(self, loss: MaxAffine, X: Vector, weights: Vector, radius: float, costs: Costs, box: Region) -> None:
@@ -132,19 +131,21 @@ class BoxAdversary:
         best, mixtures = lowest_point(tangent, left, right, 1e-12)
         return best.value, [(outer * inner, plan) for outer, mixture in mixtures for inner, plan in mixture]
 
-    def distribution(self, tolerance: float) -> tuple[Indices, Vector, Vector]:
-        """The origins, masses and places of the atoms."""
+    def distribution(self, center: Sample, tolerance: float) -> Sample:
+        """`center` is the sample that the points come from."""
         value, mixture = self.worst_case()
         mixture = [(share, plan) for share, plan in mixture if share > 0]
         rows = np.tile(np.arange(len(self.X)), len(mixture))
         placed = np.column_stack([rows, np.vstack([self._places(plan) for _, plan in mixture])])
         placed, merged = np.unique(placed, axis=0, return_inverse=True)
-        masses = np.bincount(merged.ravel(), np.concatenate([share * self.weights for share, _ in mixture]))
+        masses = np.bincount(merged.ravel(), np.concatenate([share * self.weights for share, _ in mixture])).astype(
+            float
+        )
         origins, places = placed[:, 0].astype(np.intp), placed[:, 1:]
         unspent = self.radius - sum(share * plan.cost for share, plan in mixture)
-        if unspent * self.least_price <= 1e-3 * tolerance:
-            return origins, masses, places
-        return self._escaped(origins, masses, places, unspent, value - tolerance / 2)
+        if unspent * self.least_price > 1e-3 * tolerance:
+            origins, masses, places = self._escaped(origins, masses, places, unspent, value - tolerance / 2)
+        return center.moved(origins, masses, X=places)[masses > 0]
 
     def _places(self, plan: Response) -> Vector:
         places = self.X.copy()

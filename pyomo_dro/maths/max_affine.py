@@ -26,7 +26,8 @@ class MaxAffine:
     def members(self) -> Indices:
         """Each term's pieces, shape (terms, most pieces); a short row repeats its last."""
         counts = np.bincount(self.term_of)
-        return (np.cumsum(counts) - counts)[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        firsts = np.cumsum(counts) - counts
+        return np.asarray(firsts[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1))
 
     def best(self, scores: Vector) -> Indices:
         """For scores of shape (points, pieces), each term's highest piece: shape (points, terms)."""

@@ -155,6 +155,11 @@ class Region:
         kept = (counts > 1) & (highest > self.b)
         return Region(lower, upper, self.A[kept], self.b[kept])
 
+    def room(self, X: Vector, sign: float, costs: Vector) -> Vector:
+        """The cost from each point to the upper bounds (`sign` 1) or the lower; 0 in columns that never change."""
+        distances = np.maximum(self.upper - X if sign > 0 else X - self.lower, 0)
+        return np.asarray(np.multiply(distances, costs, out=np.zeros_like(X), where=np.isfinite(costs)))
+
     def faces(self) -> tuple[sp.csr_array, Vector]:
         """All of the set as ``matrix @ x <= limits``."""
         identity = sp.eye_array(len(self.lower), format="csr")
