@@ -8,9 +8,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib import import_module
+from typing import Any
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.program import Constraint, Program
+from pyomo_dro.errors import UnsupportedModelError
+from pyomo_dro.program import Constraint, Program, Semidefinite
+
+
+class SolverUnavailableError(RuntimeError):
+    """A solver's package or licence is missing."""
+
+
+class LicenceLimitError(UnsupportedModelError):
+    """The model is larger than the solver's licence allows."""
 
 
 class Status(StrEnum):
@@ -30,6 +41,8 @@ class Request:
     gap: float
     deadline: float = math.inf
     verbose: bool = False
+    incumbent: Vector | None = None
+    """The best point so far. Only its integer variables are of use."""
 
     @property
     def seconds_left(self) -> float:
@@ -52,11 +65,24 @@ class Outcome:
 
 
 class Backend(ABC):
+    """One object serves one solve, so it may keep what helps with the next round."""
+
     name: str
+    lacks: tuple[type[Constraint], ...] = (Semidefinite,)
+    """The families that it is never given: the loop states them by cuts, or refuses."""
+    takes_squares = True
+    takes_integers = False
 
     @abstractmethod
     def solve(self, program: Program, request: Request) -> Outcome:
         """Solve all of `program`, or raise `UnsupportedModelError`."""
+
+
+def optional_package(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise SolverUnavailableError(f"The package {name} is missing: run `pip install {name}`.") from None
 
 
 def dual_bound(lagrangian: float, error: float) -> float:

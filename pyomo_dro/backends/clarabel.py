@@ -22,6 +22,7 @@ STEP_FRACTIONS = (0.99, 0.8, 0.5)
 
 class ClarabelBackend(Backend):
     name = "clarabel"
+    lacks = ()
 
     def solve(self, program: Program, request: Request) -> Outcome:
         conic = only_cones(program)

@@ -12,6 +12,7 @@ from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.program.affine import Affine, AffineLike, stack
 from pyomo_dro.program.constraints import (
     Constraint,
+    Equal,
     Exponential,
     LossRows,
     NonNegative,
@@ -78,6 +79,13 @@ class ConicForm:
             rows.append(slice(first, first + len(order)))
             first += len(order)
         return ConicForm(sp.vstack(matrices, format="csr"), np.concatenate(constants), families, rows)
+
+    def upper_limits(self) -> Vector:
+        """For linear families, ``-constant <= matrix @ x <= upper limits``."""
+        equal = np.zeros(len(self.constant), bool)
+        for family, rows in zip(self.families, self.rows, strict=True):
+            equal[rows] = isinstance(family, Equal)
+        return np.where(equal, -self.constant, np.inf)
 
     def split(self, duals: Vector) -> dict[Constraint, Vector]:
         """Each family's dual values, in the order of its parts."""

@@ -54,7 +54,8 @@ class Problem:
         return self.core.value(point) if self.violation(point, worst_cases) <= FEASIBILITY else math.inf
 
     def violation(self, point: Vector, worst_cases: Sequence[float]) -> float:
-        worst = [0.0]
+        whole = point[self.core.integer]
+        worst = [float(np.abs(whole - np.round(whole)).max(initial=0.0))]
         for risk, worst_case in zip(self.risks, worst_cases, strict=True):
             worst.append((worst_case - risk.output.item(point)) / max(1.0, abs(worst_case)))
         for family in self.core.constraints + self.core.bound_rows():

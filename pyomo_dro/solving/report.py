@@ -55,6 +55,8 @@ class Solution:
     duals: Mapping[Constraint, Vector] = field(default_factory=dict)
     prices: list[float] = field(default_factory=list)
     """The objective's derivative by each risk."""
+    worst_cases: list[float] = field(default_factory=list)
+    """Each risk's bound at `values`."""
     report: Report = field(default_factory=Report)
     culprit: str = ""
 

@@ -1,0 +1,117 @@
+"""One solve from start to end: the choice of method, and the last look at its answer."""
+
+from __future__ import annotations
+
+import math
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from pyomo_dro.arrays import Vector
+from pyomo_dro.backends import Status
+from pyomo_dro.program import Affine, Program, RowGenerator
+from pyomo_dro.solving.integers import IntegerLoop
+from pyomo_dro.solving.loop import Loop, Run
+from pyomo_dro.solving.master import Master
+from pyomo_dro.solving.options import Options
+from pyomo_dro.solving.problem import Problem, Risk
+from pyomo_dro.solving.report import Solution
+from pyomo_dro.solving.tree import Tree
+
+FAR = 1e6
+FEW_INTEGERS, MANY_ROWS, TREE_ROUNDS = 64, 300, 100
+
+
+def solve(problem: Problem, options: Options, deadline: float = math.inf, verbose: bool = False) -> Solution:
+    unused = [copy(risk.generator) for risk in problem.risks]
+    solution = _search(problem, Run(options, deadline, verbose))
+    if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
+        bound = math.inf if solution.status == Status.INFEASIBLE else -math.inf
+        return Solution(solution.status, None, bound, bound, report=solution.report)
+    if solution.values is not None and solution.status != Status.TIME_LIMIT:
+        _tighten(problem, solution, solution.values, unused, options.gap)
+    if solution.values is not None and solution.status in (Status.OPTIMAL, Status.STALLED):
+        _look_for_escape(problem, solution, solution.values)
+    solution.lower_bound = min(solution.lower_bound, solution.upper_bound)
+    return solution
+
+
+def tight_value(generator: RowGenerator, values: Vector, gap: float = 1e-7) -> float:
+    """The worst case with the model's variables fixed at `values`."""
+    known = generator.tight_value(values)
+    if known is not None:
+        return known
+    core = Program()
+    core.variables(len(values), start=values, lower=values, upper=values)
+    core.objective = core.variables()
+    direction = (np.array([len(values)]), np.ones(1))
+    solution = _search(Problem(core, [Risk("", core.objective, generator, direction)]), Run(Options(gap=gap)))
+    if solution.status == Status.INFEASIBLE:
+        return math.inf
+    if solution.gap > 10 * gap:
+        raise ArithmeticError(
+            f"The worst case lies in [{solution.lower_bound}, {solution.upper_bound}]; the solve stalled."
+        )
+    return solution.upper_bound
+
+
+def _search(problem: Problem, run: Run) -> Solution:
+    if problem.core.integer.any():
+        search = IntegerLoop(problem, Master(problem), run)
+        search.solution.status = _search_integers(search)
+        return search.solution
+    loop = Loop(problem, Master(problem), run, run.options.backends())
+    loop.solution.status = loop.rounds()
+    return loop.solution
+
+
+def _search_integers(search: IntegerLoop) -> Status:
+    """Outer approximation, or the tree where that is not possible, is slower, or fails."""
+    options, core, master, solution = search.run.options, search.problem.core, search.master, search.solution
+    backend, program = search.backends[0], master.program()
+    if not backend.takes_integers:
+        return Tree(search).run(options.max_rounds)
+    # With few choices and much data, thousands of relaxations take less time than one mixed-integer master.
+    few = core.integer.sum() <= FEW_INTEGERS and ((core.upper - core.lower)[core.integer] <= 1).all()
+    if options.backend == "auto" and few and sum(family.size for family in program.constraints) >= MANY_ROWS:
+        status = Tree(search).run(min(TREE_ROUNDS, options.max_rounds))
+        if status in (Status.OPTIMAL, Status.INFEASIBLE, Status.TIME_LIMIT):
+            return status
+    outer = master.outer_for(backend)
+    if master.lazy or (outer is not None and outer.tangents):
+        root = search.relaxation(core.lower, core.upper)
+        search.cut_at(root)
+    status = search.rounds()
+    if status == Status.STALLED:  # as when a large M lets a variable through that its binary has turned off
+        solution.lower_bound = -math.inf
+        return Tree(search).run(options.max_rounds - solution.report.rounds)
+    return status
+
+
+def _tighten(problem: Problem, solution: Solution, point: Vector, unused: list[RowGenerator], gap: float) -> None:
+    """The bound of a separation is only as tight as the objective presses on it."""
+    spread, worst_cases = abs(solution.upper_bound - solution.lower_bound), solution.worst_cases
+    for number, risk in enumerate(problem.risks):
+        pressure = abs(solution.prices[number]) if solution.prices else 0.0
+        if risk.direction is not None and spread >= pressure * 1.01 * gap * max(1.0, abs(worst_cases[number])):
+            worst_cases[number] = min(worst_cases[number], tight_value(unused[number], point))
+    solution.values = problem.with_risks_at(point, worst_cases)
+    solution.upper_bound = problem.core.value(solution.values)
+
+
+def _look_for_escape(problem: Problem, solution: Solution, point: Vector) -> None:
+    """An infimum that is not attained is met to any gap by ever larger coefficients. That is no optimum."""
+    escapes = {risk.name: risk.generator.escape_direction(point) for risk in problem.risks}
+    directions = {name: direction for name, direction in escapes.items() if direction is not None}
+    if not directions:
+        return
+    # The coefficients may be expressions of other variables, which then have to grow with them.
+    for direction in (np.where(np.any(list(directions.values()), axis=0), point, 0.0), point):
+        far = point + FAR * direction
+        found = [risk.generator.tight_value(far) for risk in problem.risks]
+        known = [value for value in found if value is not None]
+        if len(known) == len(found):
+            falls = any(new < old for new, old in zip(known, solution.worst_cases, strict=True))
+            if falls and problem.upper_bound(problem.with_risks_at(far, known), known) < solution.upper_bound:
+                solution.status, solution.culprit = Status.NO_MINIMISER, ", ".join(directions)

@@ -1,0 +1,67 @@
+"""What an unbounded master means.
+
+Its ray proves nothing until the master is known to be feasible, and no missing row or cut closes the ray off.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pyomo_dro.arrays import Vector
+from pyomo_dro.backends import Backend, Outcome, Request, Status
+from pyomo_dro.backends.clarabel import ClarabelBackend
+from pyomo_dro.program import Affine, Program
+from pyomo_dro.solving.master import Master
+
+REACHES = (1e3, 1e6, 1e9, 1e12)
+"""The half-widths of the boxes in which missing rows are sought."""
+
+
+class Rays:
+    def __init__(self, master: Master) -> None:
+        self.master, self.step = master, 0
+
+    def follow(self, backend: Backend, program: Program, exact: Program, request: Request) -> tuple[Outcome, bool]:
+        """A point to cut at, and whether the `exact` master, of which `program` is a relaxation, is unbounded."""
+        outer = self.master.outer
+        if outer is not None and outer.backend is backend and outer.tangents:
+            # No finite set of cuts proves a curved master unbounded. A conic solver does, or shows where to look.
+            conic = ClarabelBackend().solve(exact, Request(1e-3, request.deadline))
+            if conic.status == Status.INFEASIBLE:
+                return Outcome(conic.status), False
+            if conic.status != Status.UNBOUNDED:
+                self.step += 1
+                sizes = np.ones(exact.size) if conic.values is None else 1 + np.abs(conic.values)
+                return self._in_box(backend, program, 4 * self.step * sizes[: self.master.core.size], request), False
+            if not exact.integer.any():
+                flat = ClarabelBackend().solve(_without_objective(exact), request)
+                if flat.values is None or not self.master.lazy:
+                    return Outcome(flat.status), flat.values is not None
+        inside = backend.solve(_without_objective(program), request)
+        if inside.values is None:
+            return Outcome(inside.status, iterations=inside.iterations), False
+        if self.master.lazy:
+            reach = REACHES[min(self.step, len(REACHES) - 1)] + 2 * np.abs(inside.values[: self.master.core.size])
+            far = self._in_box(backend, program, reach, request)
+            if far.values is not None or self.step < 2:  # a solver may fail in the widest boxes
+                return far, far.values is not None
+        return Outcome(inside.status, inside.values, iterations=inside.iterations), True
+
+    def look_further(self) -> bool:
+        """Widen the box, if a missing row could lie beyond it."""
+        self.step += 1
+        return self.master.lazy and self.step < len(REACHES)
+
+    @staticmethod
+    def _in_box(backend: Backend, program: Program, reach: Vector, request: Request) -> Outcome:
+        boxed, reach = program.copy(), np.concatenate([np.ceil(reach), np.full(program.size - len(reach), np.inf)])
+        boxed.lower, boxed.upper = np.maximum(program.lower, -reach), np.minimum(program.upper, reach)
+        found = backend.solve(boxed, request)
+        status = Status.STALLED if found.status in (Status.INFEASIBLE, Status.UNBOUNDED) else found.status
+        return Outcome(status, found.values, iterations=found.iterations)
+
+
+def _without_objective(program: Program) -> Program:
+    flat = program.copy()
+    flat.objective, flat.squares = Affine(1), Affine(0)
+    return flat
