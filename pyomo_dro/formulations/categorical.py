@@ -5,19 +5,22 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.formulations.ball import MarginBall, spend_on_travel
-from pyomo_dro.formulations.levels import Levels, indicators
+from pyomo_dro.formulations.levels import Levels
 from pyomo_dro.formulations.linear_model import LinearModel
 from pyomo_dro.maths.budget import Allocation, spend_budget
 from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, Separation, Term
+from pyomo_dro.program import Affine, Constraint, Equal, LossRows, NonNegative, Program, Separation, stack
 from pyomo_dro.program.limits import check_size
+
+COVER = 3
+"""Each round adds violated rows until moving all their points would cost this many times the radius."""
+LEAST_ROWS = 100
 
 
 def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: float, costs: Costs) -> MarginBall:
@@ -28,19 +31,26 @@ def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: fl
 
 
 class Scenarios(NamedTuple):
-    """For each point, every scenario that can be the worst: a label, and the first k columns of `order` changed."""
+    """For each point, every scenario that can be the worst: a label, and the first k columns of `order` changed.
+
+    `spent` is the category cost of those columns, before the exponent.
+    """
 
     order: Indices
+    spent: Vector
     arguments: Vector
     losses: Vector
     costs: Vector
 
 
 class CategoricalBall(MarginBall):
-    """`MarginBall`, with a row for each point, label and set of changed columns.
+    """`MarginBall`, with a row for each point, label and amount ``k`` spent on changing categories::
 
-    A changed column takes its worst level. Variables for each column's highest and lowest coefficient let one row
-    stand for all levels. The worst set is a prefix of the columns sorted by gain per cost.
+        phi(u - m + total) <= s + lam * cost,    total = k*t + sum_j e_j,    e_j >= max(0, gain_j - t * cost_j)
+
+    By LP duality `total` is the most that ``k`` can buy, so one row stands for every set of columns of that cost.
+    Rows for single sets would need a hundred rounds where many columns tie, as they do at an optimum.
+    ``gain_j`` is the distance from the point's own coefficient to the column's lowest or highest.
     """
 
     lazy = True
@@ -49,60 +59,97 @@ class CategoricalBall(MarginBall):
         super().__init__(loss, model, center, radius, costs)
         assert model.levels is not None
         self.levels: Levels = model.levels
-        self.numbers = self.levels.numbers(self.center)
         self.changeable = self.levels.changeable(costs)
+        self.numbers = self.levels.numbers(self.center)
+        self.unit_costs = costs.categories[self.changeable]
         self.flips = np.array([1.0, -1.0] if costs.label < np.inf else [1.0])
-        self.numeric = model.numeric_scores(self.center.X)
 
     def first_rows(self, program: Program) -> Affine:
         total = self._base_rows(program)
         # Changing every column of one point per label bounds the extremes, and with them every coefficient.
         points = np.unique(self.signs, return_index=True)[1].repeat(len(self.flips))
         flips = np.resize(np.arange(len(self.flips)), len(points))
-        program.add(self._rows(points, flips, np.ones((len(points), len(self.changeable)), bool)))
+        labels = self.signs[points] * self.flips[flips]
+        gains = self.gains[self._gain_numbers(points, labels)].sum(len(points))
+        program.add(self._loss_rows(points, flips, np.full(len(points), self.unit_costs.sum()), gains))
         return total
 
-    def _base_rows(self, program: Program) -> Affine:
-        total, levels, count = super().first_rows(program), self.levels, len(self.changeable)
-        members = np.flatnonzero(np.isin(levels.column_of, self.changeable))
-        owners = np.searchsorted(self.changeable, levels.column_of[members])
-        labels = np.unique(np.outer(self.signs, self.flips))
-        room = 0.25 * self.price.item(program.start) / count
-        self.extremes = program.variables(count * len(labels), start=np.repeat(-labels * room, count))
-        columns = np.concatenate([part.terms[0].columns for part in (levels.coef, self.extremes)])
-        self.pool = Affine(len(columns), [Term(columns)])
-        self.first_extreme = {label: count * number for number, label in enumerate(labels)}
-        for label, first in self.first_extreme.items():  # the label +1 suffers from the lowest coefficient
-            spare = label * (levels.coef[members] - self.extremes[first + owners])
-            program.add(NonNegative(spare, weight=self.radius / len(members)))
+    def all_rows(self, program: Program) -> Affine:
+        count = len(self.changeable)
+        if (self.unit_costs != self.unit_costs[0]).any():
+            raise UnsupportedModelError("unequal category costs have no compact form; use SolverFactory('dro').")
+        shape = (len(self.signs), len(self.flips), count)
+        check_size(np.prod(shape, dtype=float) * (6 * count + self.center.X.shape[1]))
+        total = self._base_rows(program)
+        points, flips, counts = np.indices(shape).reshape(3, -1)
+        for family in self._with_rows(points, flips, (counts + 1) * self.unit_costs[0]):
+            program.add(family)
         return total
-
-    def _rows(self, points: Indices, flips: Indices, changed: NDArray[np.bool_]) -> Constraint:
-        labels, size = self.signs[points] * self.flips[flips], self.levels.coef.size
-        first = np.where(labels > 0, self.first_extreme.get(1.0, 0), 0)
-        numbers = self.numbers[points]
-        extremes = size + first[:, None] + np.arange(len(self.changeable))
-        numbers[:, self.changeable] = np.where(changed, extremes, numbers[:, self.changeable])
-        scores = self.numeric[points] + self.pool.premultiplied(indicators(numbers, self.pool.size))
-        cost = (changed @ self.costs.categories[self.changeable]) ** (1 / self.costs.exponent)
-        cost += np.where(flips, self.costs.label, 0.0)
-        weight = self.center.weights[points] * np.minimum(0.5, self.radius / cost) / 2
-        bound = self.potentials[points] + self.price * cost
-        return LossRows(self.loss, self.attack - scores * labels, bound, weight=weight)
 
     def separate(self, values: Vector, tolerance: float) -> Separation:
         table = self._scenarios(values)
-        allocation = self._allocate(table, values)
+        bound, width = self._allocate(table, values).value, len(self.changeable) + 1
         excess = table.losses - self.price.item(values) * table.costs - self.potentials(values)[:, None]
-        excess = excess.reshape(len(excess), len(self.flips), -1)
-        counts = excess[:, :, 1:].argmax(axis=2) + 1
-        points, flips = np.nonzero(np.take_along_axis(excess, counts[:, :, None], 2)[:, :, 0] > tolerance)
-        rows = (
-            [self._rows(points, flips, self._changed(table, points, flips, counts[points, flips]))]
-            if len(points)
-            else []
+        excess[:, ::width] = -np.inf
+        points = np.flatnonzero(excess.max(axis=1) > tolerance)
+        choices = excess[points].argmax(axis=1)
+        # Nature can afford only a few of the violated scenarios: those with the best return on their cost.
+        costs = table.costs[points, choices]
+        order = np.argsort((table.losses[points, 0] - table.losses[points, choices]) / costs)
+        affordable = np.searchsorted(np.cumsum((self.center.weights[points] * costs)[order]), COVER * self.radius)
+        chosen = order[: max(affordable + 1, LEAST_ROWS)]
+        points, choices = points[chosen], choices[chosen]
+        found = zip(points.tolist(), (choices // width).tolist(), table.spent[points, choices].tolist(), strict=True)
+        new = [row for row in found if row not in self.known]
+        return Separation(bound, self._with_rows(*map(np.array, zip(*new, strict=True))) if new else (), replace=True)
+
+    def _base_rows(self, program: Program) -> Affine:
+        """The rows with no category changed, and `gains`: by label, then by level."""
+        total, levels, count = super().first_rows(program), self.levels, len(self.changeable)
+        members = np.flatnonzero(np.isin(levels.column_of, self.changeable))
+        owners = np.searchsorted(self.changeable, levels.column_of[members])
+        self.labels = np.unique(np.outer(self.signs, self.flips))
+        self.room = (
+            0.25 * self.price.item(program.start) * self.unit_costs.min() ** (1 / self.costs.exponent) / count**0.5
         )
-        return Separation(allocation.value, rows)
+        extremes = program.variables(count * len(self.labels), start=np.repeat(-self.labels * self.room, count))
+        # The label +1 suffers from a column's lowest coefficient, and -1 from its highest.
+        gains = stack(
+            [label * (levels.coef[members] - extremes[k * count + owners]) for k, label in enumerate(self.labels)]
+        )
+        program.add(NonNegative(gains, weight=self.radius / len(members)))
+        self.gains, self.members = gains.merged(), members
+        self.program, self.known = program, dict[tuple[int, int, float], None]()
+        self.thresholds, self.totals, self.extras = (program.variables(0) for _ in range(3))
+        return total
+
+    def _gain_numbers(self, points: Indices, labels: Vector) -> Indices:
+        own = np.searchsorted(self.members, self.numbers[points][:, self.changeable])
+        return np.asarray(own + len(self.members) * np.searchsorted(self.labels, labels)[:, None]).ravel()
+
+    def _with_rows(self, points: Indices, flips: Indices, spent: Vector) -> list[Constraint]:
+        """Add variables for these rows, and return all rows so far."""
+        program, count, new = self.program, len(self.changeable), len(points)
+        self.known.update(dict.fromkeys(zip(points.tolist(), flips.tolist(), spent.tolist(), strict=True)))
+        threshold = self.room / self.unit_costs.max()
+        self.extras = program.extended(self.extras, new * count, start=self.room, lower=0)
+        self.thresholds = program.extended(self.thresholds, new, start=threshold, lower=0)
+        self.totals = program.extended(self.totals, new, start=spent * threshold + count * self.room)
+        points, flips, spent = map(np.array, zip(*self.known, strict=True))
+        rows = self._loss_rows(points, flips, spent, self.totals)
+        gains = self.gains[self._gain_numbers(points, self.signs[points] * self.flips[flips])]
+        thresholds = self.thresholds[np.arange(len(points)).repeat(count)] * np.tile(self.unit_costs, len(points))
+        return [
+            rows,
+            NonNegative(self.extras + thresholds - gains, weight=4 * np.repeat(rows.weight, count)),
+            Equal(self.thresholds * spent + self.extras.sum(len(points)) - self.totals),
+        ]
+
+    def _loss_rows(self, points: Indices, flips: Indices, spent: Vector, gains: Affine) -> LossRows:
+        cost = spent ** (1 / self.costs.exponent) + np.where(flips, self.costs.label, 0.0)
+        weight = self.center.weights[points] * np.minimum(1.0, 2 * self.radius / cost)
+        argument = self.attack - self.margins[points] * self.flips[flips] + gains
+        return LossRows(self.loss, argument, self.potentials[points] + self.price * cost, weight=weight)
 
     def tight_value(self, values: Vector) -> float:
         return self._allocate(self._scenarios(values), values).value
@@ -114,50 +161,27 @@ class CategoricalBall(MarginBall):
         labels, numbers = self.signs[points] * self.flips[flips], self.numbers[points]
         lowest, highest = (worst[self.changeable] for worst in self.levels.extremes(values))
         worst = np.where(labels[:, None] > 0, lowest, highest)
-        changed = self._changed(table, points, flips, counts)
+        changed = np.argsort(table.order[points, flips], axis=1) < counts[:, None]
         numbers[:, self.changeable] = np.where(changed, worst, numbers[:, self.changeable])
         sample = self.center.moved(points, masses, signs=labels, coded=self.levels.categories(numbers))
         arguments, coef = table.arguments[points, choices], self.model.coef(values)
         return spend_on_travel(sample, arguments, self.loss, coef, self.costs, unspent, tolerance)
 
-    def all_rows(self, program: Program) -> Affine:
-        """With equal costs, the k largest gains sum to the minimum over t of ``k*t + sum(max(gain - t, 0))``."""
-        costs, count, size = self.costs.categories[self.changeable], len(self.changeable), len(self.signs)
-        if (costs != costs[0]).any():
-            raise UnsupportedModelError("unequal category costs have no compact form; use SolverFactory('dro').")
-        check_size(len(self.flips) * size * count * (6 * count + self.center.X.shape[1]))
-        total = self._base_rows(program)
-        points, counts = np.repeat(np.arange(size), count), np.tile(np.arange(1.0, count + 1), size)
-        rows, columns = np.repeat(np.arange(size * count), count), np.tile(np.arange(count), size * count)
-        for flip, label_cost in zip(self.flips, (0.0, self.costs.label), strict=False):
-            labels = flip * self.signs[points[rows]]
-            own = self.levels.coef[self.numbers[points[rows], self.changeable[columns]]]
-            worst = self.extremes[np.where(labels > 0, self.first_extreme.get(1.0, 0), 0) + columns]
-            threshold, above = program.variables(size * count), program.variables(len(rows), lower=0)
-            program.add(NonNegative(above + threshold[rows] - (own - worst) * labels))
-            argument = self.attack - flip * self.margins[points] + threshold * counts + above.sum(size * count)
-            cost = (counts * costs[0]) ** (1 / self.costs.exponent) + label_cost
-            program.add(LossRows(self.loss, argument, self.potentials[points] + self.price * cost))
-        return total
-
     def _scenarios(self, values: Vector) -> Scenarios:
-        coef, costs = self.levels.coef(values), self.costs.categories[self.changeable]
+        coef, count = self.levels.coef(values), len(self.signs)
         lowest, highest = (coef[worst[self.changeable]] for worst in self.levels.extremes(values))
         own = coef[self.numbers[:, self.changeable]][:, None, :]
         gains = np.where(np.outer(self.signs, self.flips)[:, :, None] > 0, own - lowest, highest - own)
-        order = np.argsort(-gains / costs, axis=2)
+        order = np.argsort(-gains / self.unit_costs, axis=2)
         none = np.zeros((*gains.shape[:2], 1))
         arguments = np.concatenate([none, np.take_along_axis(gains, order, 2).cumsum(axis=2)], axis=2)
         arguments += (self.model.attack_at(values) - np.outer(self.margins(values), self.flips))[:, :, None]
-        distances = np.concatenate([none, costs[order].cumsum(axis=2) ** (1 / self.costs.exponent)], axis=2)
-        distances[:, 1:] += self.costs.label
-        arguments = arguments.reshape(len(gains), -1)
-        return Scenarios(order, arguments, self.loss.value(arguments), distances.reshape(len(gains), -1))
+        spent = np.concatenate([none, self.unit_costs[order].cumsum(axis=2)], axis=2)
+        costs = spent ** (1 / self.costs.exponent)
+        costs[:, 1:] += self.costs.label
+        spent, arguments, costs = (table.reshape(count, -1) for table in (spent, arguments, costs))
+        return Scenarios(order, spent, arguments, self.loss.value(arguments), costs)
 
     def _allocate(self, table: Scenarios, values: Vector) -> Allocation:
         travel = self.loss.lipschitz * self.steepness(self.model.coef(values))
         return spend_budget(table.losses, table.costs, self.center.weights, self.radius, travel)
-
-    @staticmethod
-    def _changed(table: Scenarios, points: Indices, flips: Indices, counts: Indices) -> NDArray[np.bool_]:
-        return np.argsort(table.order[points, flips], axis=1) < counts[:, None]

@@ -162,6 +162,11 @@ class Affine:
         run = np.ones((1, self.size // groups))
         return self.premultiplied(run if groups == 1 else sp.kron(sp.eye_array(groups), run, format="csr"))
 
+    def merged(self) -> Affine:
+        """The same functions as one matrix, so that selecting rows from them takes a single index."""
+        columns = np.unique(np.concatenate([term.columns for term in self.terms]))
+        return Affine(self.size, [Term(columns, self.to_sparse(int(columns[-1]) + 1)[:, columns])], self.constant)
+
     def constants(self) -> Vector:
         return np.broadcast_to(self.constant, self.size)
 

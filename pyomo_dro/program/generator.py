@@ -39,7 +39,8 @@ class FlatDirection(NamedTuple):
 class RowGenerator(ABC):
     """A worst case, stated as rows of which only the needed ones are ever built.
 
-    A solve works on shallow copies, so create in `first_rows` whatever `separate` changes.
+    A solve works on shallow copies, so create in `first_rows` whatever `separate` changes. Rows that need variables
+    of their own get them from the program that `first_rows` was given.
     """
 
     lazy = True

@@ -56,6 +56,13 @@ class Program:
             self.local_groups.append(columns)
         return Affine(count, [Term(columns)])
 
+    def extended(self, group: Affine, count: int, *, start: Vector | float = 0.0, lower: float = -np.inf) -> Affine:
+        """A vector of local variables with `count` more at its end, for rows that are generated later."""
+        old = group.terms[0].columns
+        columns = np.concatenate([old, self.variables(count, start=start, lower=lower).terms[0].columns])
+        self.local_groups = [*(other for other in self.local_groups if other is not old), columns]
+        return Affine(len(columns), [Term(columns)])
+
     def add(self, constraint: AnyConstraint) -> AnyConstraint:
         if constraint.size:
             self.constraints.append(constraint)
@@ -80,8 +87,11 @@ class Program:
             (NonNegative, 1.0, self.lower, (self.lower > -np.inf) & ~fixed),
             (NonNegative, -1.0, self.upper, (self.upper < np.inf) & ~fixed),
         ):
-            columns = np.flatnonzero(chosen)
-            if len(columns):
-                bounded = Affine(len(columns), [Term(columns, scale=sign)], -sign * limit[columns])
-                rows.append(kind(bounded, weight=1 / len(columns)))
+            # A local group's bounds are a family of their own, so that they couple it to nothing.
+            for group in [*self.local_groups, np.arange(self.size)] if chosen.any() else ():
+                columns = group[chosen[group]]
+                chosen[columns] = False
+                if len(columns):
+                    bounded = Affine(len(columns), [Term(columns, scale=sign)], -sign * limit[columns])
+                    rows.append(kind(bounded, weight=1 / len(columns)))
         return rows

@@ -33,7 +33,7 @@ class Layout:
     def __init__(self, program: Program, kept: set[int], choosy: bool) -> None:
         self.program = program.copy()
         self.families = program.constraints + program.bound_rows()
-        self.choosy = choosy
+        self.choosy, self.kept = choosy, kept
         self.groups: dict[int, Source] = {}
         self.ties: list[Equal] = []
         self._sources: dict[tuple[object, int], Source] = {}
@@ -74,7 +74,7 @@ class Layout:
         reads = []
         for term in expression.terms:
             columns, matrix, index, scale = term
-            scale, index = simplest(scale), self._shared(index)
+            scale, index = simplest(scale), self.shared(index)
             groups = self._groups_in(columns)
             if not len(columns) or (isinstance(scale, float) and scale == 0):
                 continue
@@ -93,6 +93,14 @@ class Layout:
                     source = Source(columns[inside], part, None if group < 0 else group)
                     reads.append(Read(source, None if term.source_size == 1 else index, scale))
         return reads
+
+    def eliminate_too(self, unknowns: Indices) -> Source:
+        """Make a group of multipliers. Its number is negative, to differ from every candidate's."""
+        number = -int(unknowns[0] - self.program.size) - 1
+        if number in self.kept:
+            return Source(unknowns)
+        self.groups[number] = Source(unknowns, group=number)
+        return self.groups[number]
 
     def over_group(self, read: Read, size: int) -> Matrix:
         """The transposed coefficients of a matrix read: one row for each variable of its eliminated group."""
@@ -145,10 +153,10 @@ class Layout:
         key = (columns.tobytes(), id(matrix))
         if key not in self._sources:
             self._keep_alive.append(matrix)
-            self._sources[key] = Source(columns, None if matrix is None else _fastest(matrix))
+            self._sources[key] = Source(columns, None if matrix is None else fastest(matrix))
         return self._sources[key]
 
-    def _shared(self, index: Indices | None) -> Indices | None:
+    def shared(self, index: Indices | None) -> Indices | None:
         """One object for equal indices, so that reads which move together are recognised."""
         if index is None:
             return None
@@ -159,6 +167,7 @@ class Layout:
         return index
 
 
-def _fastest(matrix: Matrix) -> Matrix:
-    """A small sparse matrix is quicker as a dense one."""
-    return to_dense(matrix) if is_sparse(matrix) and matrix.shape[0] * matrix.shape[1] <= 20_000 else matrix
+def fastest(matrix: Matrix) -> Matrix:
+    """A sparse matrix that is small, or not very sparse, multiplies faster as a dense one."""
+    entries = matrix.shape[0] * matrix.shape[1]
+    return to_dense(matrix) if is_sparse(matrix) and entries <= max(20_000, 12 * matrix.nnz) else matrix

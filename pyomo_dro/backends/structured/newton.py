@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, scale_rows, to_dense
 from pyomo_dro.backends.structured.forms import ONE, Read, Source, Sums, Values, as_slice
-from pyomo_dro.backends.structured.layout import Layout, NotDiagonalError
+from pyomo_dro.backends.structured.layout import Layout, NotDiagonalError, fastest
 
 REGULARISATION = 1e-14
 """Relative to each diagonal entry, so that it does not depend on a column's units."""
@@ -70,7 +70,10 @@ class NewtonSystem:
                 self.add(read, other, weighted if other.scale is ONE else weighted * other.scale)
 
     def factorise(self) -> None:
-        for group in self.groups.values():
+        waiting = list(self.groups.values())
+        while waiting:
+            group = next((group for group in waiting if self._is_innermost(group)), waiting[0])
+            waiting.remove(group)
             self._eliminate(group)
         half = np.zeros((len(self.dense), len(self.dense)))
         borders: dict[Source, list[tuple[Source, Vector]]] = {}
@@ -97,7 +100,7 @@ class NewtonSystem:
                 outer = column[:, None] if second.matrix is None else np.outer(column, to_dense(second.matrix))
                 self._add_block(half, first, second, outer)
         for a, b, values in self.crossed.values():
-            a, b = (a, b) if _is_cheaper(b.source, a.source) else (b, a)
+            a, b = (a, b) if a.source.size <= b.source.size else (b, a)
             self._add_block(half, a.source, b.source, _transposed_times(a.source, _gathered(a, b, values)))
         self._factorise_dense(half + half.T)
 
@@ -117,9 +120,14 @@ class NewtonSystem:
             right[group.selector] = inverse * (right[group.selector] - values.apply(couplings, group.size))
         return values
 
+    def _is_innermost(self, group: Source) -> bool:
+        """Whether each of the group's variables meets at most one of any other group's."""
+        pairs = [pair for a, b, _ in self.crossed.values() for pair in ((a, b), (b, a))]
+        return all(own.index is None or other.source.group is None for own, other in pairs if own.source is group)
+
     def _eliminate(self, group: Source) -> None:
         diagonal = self.aligned.pop((group, group), np.zeros(group.size))
-        couplings = []
+        couplings, gathered = [], dict[tuple[int, int], list[tuple[Read, Read, Vector]]]()
         for pair in [pair for pair in self.aligned if group in pair]:
             couplings.append(Read(pair[pair[0] is group], None, self.aligned.pop(pair)))
         for key in [key for key in self.crossed if key[0] is group or key[2] is group]:
@@ -130,7 +138,8 @@ class NewtonSystem:
             elif other.source.group is not None:
                 raise NotDiagonalError(other.source.group)
             else:
-                couplings.append(Read(Source(other.source.columns, _gathered(own, other, values)), None, ONE))
+                gathered.setdefault((id(own.index), id(other.source.columns)), []).append((own, other, values))
+        couplings += [_summed(products) for products in gathered.values()]
         if not diagonal.all():  # a variable in no inequality
             diagonal = np.where(diagonal == 0, 1e-8, diagonal)
         inverse = 1 / diagonal
@@ -178,13 +187,29 @@ def _transposed_times(source: Source, matrix: Matrix) -> Matrix:
     return matrix if source.matrix is None else source.matrix.T @ matrix
 
 
+def _summed(products: list[tuple[Read, Read, Vector]]) -> Read:
+    """A group's couplings to the same columns as one matrix, with rows only for the variables that are coupled."""
+    own, other, _ = products[0]
+    assert own.index is not None
+    coupled = np.bincount(own.index, minlength=own.source.size) > 0
+    index, scale = None, ONE
+    if 2 * np.count_nonzero(coupled) < len(coupled) and np.count_nonzero(coupled) > 1:
+        index, scale = np.maximum(np.cumsum(coupled) - 1, 0), coupled.astype(float)  # type: ignore[assignment]
+        own = Read(Source(np.flatnonzero(coupled)), index[own.index], ONE)
+    first, *rest = (_gathered(own, read, values) for _, read, values in products)
+    return Read(Source(other.source.columns, fastest(sum(rest, first))), index, scale)
+
+
 def _gathered(a: Read, b: Read, values: Vector) -> Matrix:
     """A product's rows summed for each entry of `a`'s source, over the columns of `b`'s."""
     count = len(values)
     rows, columns = (np.arange(count) if read.index is None else read.index for read in (a, b))
     shape = (a.source.size, b.source.size)
-    if b.index is None:
-        middle: Matrix = sp.csc_array((values, rows, np.arange(count + 1)), shape)
+    if b.index is None and 2 * np.count_nonzero(values) < count:
+        used = np.flatnonzero(values)
+        middle: Matrix = sp.csr_array((values[used], (rows[used], used)), shape)
+    elif b.index is None:
+        middle = sp.csc_array((values, rows, np.arange(count + 1)), shape)
     elif shape[0] * shape[1] <= max(8 * count, 20_000):
         middle = np.bincount(rows * shape[1] + columns, values, shape[0] * shape[1]).reshape(shape)
     else:
@@ -195,16 +220,15 @@ def _gathered(a: Read, b: Read, values: Vector) -> Matrix:
 def _gram(matrix: Matrix, weights: Vector) -> Matrix:
     """``matrix' diag(weights) matrix``."""
     rows, columns = matrix.shape
-    if is_sparse(matrix) and matrix.nnz < 0.06 * rows * columns:
+    if is_sparse(matrix):
         return matrix.T @ scale_rows(matrix, weights)
     low, high = weights.min(), weights.max()
     sign = 1.0 if high >= -low else -1.0
     one_sign = min(high, -low) <= 1e-9 * max(high, -low)  # up to rounding; it allows a symmetric product
     scale = np.sqrt(np.maximum(sign * weights, 0)) if one_sign else weights
     total, step = np.zeros((columns, columns)), max(CHUNK_ENTRIES // columns, 2 * columns)
-    matrix = matrix.tocsr() if is_sparse(matrix) else matrix
     for first in range(0, rows, step):
-        chunk = to_dense(matrix[first : first + step])
+        chunk = matrix[first : first + step]
         scaled = chunk * scale[first : first + step, None]
         total += scaled.T @ (scaled if one_sign else chunk)
     return sign * total if one_sign else total
