@@ -16,6 +16,7 @@ from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.bridge.pressure import Pressure
 from pyomo_dro.bridge.private import OnDemandConstraint, OnDemandVar, Supremum
 from pyomo_dro.bridge.reader import UserModel
+from pyomo_dro.divergences import Divergence
 from pyomo_dro.errors import NotConvexError, UnsupportedModelError
 from pyomo_dro.maths.metric import is_mapping
 from pyomo_dro.program import NonNegative, RowGenerator
@@ -151,5 +152,5 @@ def _numbers(argument: Any) -> Iterator[Any]:
     elif hasattr(argument, "is_fixed"):
         if argument.is_fixed():
             yield pyo.value(argument)
-    elif is_dataclass(argument):
+    elif is_dataclass(argument) or isinstance(argument, Divergence):
         yield from _numbers(vars(argument))
