@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyomo.environ as pyo
 from pyomo.common.gc_manager import PauseGC
@@ -23,6 +23,14 @@ from pyomo_dro.program import NonNegative, RowGenerator
 from pyomo_dro.solving import Risk, tight_value
 
 SUMMARY = "summary"
+
+
+class Held(NamedTuple):
+    """A block's components, under names that outlast a transformation that renames them."""
+
+    output: Any
+    auxiliary: OnDemandVar
+    rows: OnDemandConstraint
 
 
 class GeneratorBlockData(DeclaredBlockData):
@@ -48,6 +56,7 @@ class GeneratorBlockData(DeclaredBlockData):
         self.expanded_for: list[Any] | None = None
         self.auxiliary = OnDemandVar(pyo.Any, dense=False)
         self.rows = OnDemandConstraint(pyo.Any)
+        self.held = Held(self.output(), self.auxiliary, self.rows)
         self.collapse()
 
     def tight_value(self) -> float:
@@ -63,16 +72,17 @@ class GeneratorBlockData(DeclaredBlockData):
         inputs.owner = self.name
         with self.named_errors():
             generator = self.generator(inputs)
-        return Risk(self.name, inputs.vector([self.output()], "bound", read=False), generator)
+        return Risk(self.name, inputs.vector([self.held.output], "bound", read=False), generator)
 
     def is_in_force(self) -> bool:
-        return self.rows.active and any(row.active for row in self.rows.built())
+        return self.held.rows.active and any(row.active for row in self.held.rows.built())
 
     def collapse(self) -> None:
         """Drop the expanded rows."""
-        self.rows.discard()
-        self.auxiliary.discard()
-        self.rows[SUMMARY] = Supremum((self.output(),), self) - self.output() <= 0
+        output, auxiliary, rows = self.held
+        rows.discard()
+        auxiliary.discard()
+        rows[SUMMARY] = Supremum((output,), self) - output <= 0
         self.expanded_for = None
 
     def expand(self) -> None:
@@ -101,11 +111,11 @@ class GeneratorBlockData(DeclaredBlockData):
         try:
             program.add(NonNegative(risk.output - risk.generator.all_rows(program)))
             with PauseGC():
-                for number, row in enumerate(Expansion(program, inputs.slots, self.auxiliary).rows()):
-                    self.rows[number] = row
+                for number, row in enumerate(Expansion(program, inputs.slots, self.held.auxiliary).rows()):
+                    self.held.rows[number] = row
         except UnsupportedModelError as error:
             raise UnsupportedModelError(f"cannot be written as ordinary constraints: {error}") from None
-        del self.rows[SUMMARY]
+        del self.held.rows[SUMMARY]
 
 
 def blocks_in_force(model: Any) -> list[GeneratorBlockData]:
@@ -126,8 +136,8 @@ def read_risks(user: UserModel, blocks: list[GeneratorBlockData]) -> list[Risk]:
     pressure = Pressure(user, {column: risk.generator.floor for column, risk in zip(columns, risks, strict=True)})
     for block, risk, column in zip(blocks, risks, columns, strict=True):
         try:
-            if column in user.inputs.derived or columns.count(column) > 1 or not block.output().is_continuous():
-                raise NotConvexError(f"The model is not convex: {str(block.output())!r} is fixed or not continuous.")
+            if column in user.inputs.derived or columns.count(column) > 1 or not block.held.output.is_continuous():
+                raise NotConvexError(f"The model is not convex: {str(block.held.output)!r} is fixed or not continuous.")
             risk.direction = pressure.direction(column)
         except NotConvexError:
             if block.is_exact_output:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import pyomo.environ as pyo
 from pyomo.core.base.block import declare_custom_block
+from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
 
 from pyomo_dro.bridge.private import DescribedBlockData
 from pyomo_dro.maths.metric import is_mapping, snapshot
@@ -51,8 +52,11 @@ class DeclaredBlockData(DescribedBlockData):
 
     def _resolve(self, name: str, value: Any, index: tuple[Any, ...]) -> Any:
         """A rule is called, and a mapping over the block's own index is looked up."""
+        if isinstance(value, IndexedComponent_slice):
+            return pyo.Reference(value)
         if callable(value) and not hasattr(value, "is_component_type") and not isinstance(value, type):
-            return value(self.parent_block(), *index)
+            result = value(self.parent_block(), *index)
+            return pyo.Reference(result) if isinstance(result, IndexedComponent_slice) else result
         if not is_mapping(value):
             return value
         key = index[0] if len(index) == 1 else index or None

@@ -21,6 +21,8 @@ class OnDemand:
     A user's own loop, ``pprint`` and ``clone`` iterate in the same way, so only the caller tells them apart.
     """
 
+    _data: dict[Any, Any]
+
     def keys(self, *arguments: Any, **keywords: Any) -> Any:
         self._fill()
         return super().keys(*arguments, **keywords)  # type: ignore[misc]
@@ -42,7 +44,7 @@ class OnDemand:
     def discard(self) -> None:
         for member in self.built():
             member._component = None
-        self._data = dict[Any, Any]()
+        self._data.clear()  # in place: `values` binds the dict before it asks for the keys
 
 
 class OnDemandConstraint(OnDemand, IndexedConstraint):

@@ -32,12 +32,16 @@ def read_numbers(table: Any) -> tuple[Matrix, Names | None]:
     """A private float copy of `X`, and its column names if it has any."""
     names = None
     if sp.issparse(table):
+        if table.dtype.kind == "c":
+            raise _not_numbers("X")
         matrix = sp.csr_array(table, dtype=float, copy=True)
         matrix.sum_duplicates()
     elif is_frame(table):
         columns = frame_columns(table, "X")
         names, matrix = tuple(columns), np.empty((len(table), len(columns)))
         for position, (name, series) in enumerate(columns.items()):
+            if str(series.dtype).startswith(("Categorical", "Enum")):  # even when its levels are numbers
+                raise _not_numbers(f"Column {name!r} of X")
             matrix[:, position] = _floats(series.to_numpy(), f"Column {name!r} of X")
     else:
         matrix = _floats(table, "X")
@@ -95,4 +99,8 @@ def _floats(values: Any, name: str) -> Vector:
                 pass
     elif array.dtype.kind in "biuf":
         return np.array(array, dtype=float, order="C")
-    raise TypeError(f"{name} must hold real numbers. Convert it, or pass categorical columns as `categories`.")
+    raise _not_numbers(name)
+
+
+def _not_numbers(name: str) -> TypeError:
+    return TypeError(f"{name} must hold real numbers. Convert it, or pass categorical columns as `categories`.")
