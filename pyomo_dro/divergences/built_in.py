@@ -15,7 +15,7 @@ from pyomo_dro.program import Affine, NonNegative, Program
 LEAST_LOG = -600.0
 """The logarithm of a probability that is still far from underflow."""
 STRONG = 100.0
-"""Past this strength the rows hold the losses only in digits that a conic solver does not resolve."""
+"""Past this strength an exponential cone holds the losses only in digits that a conic solver does not resolve."""
 
 
 class _Scaled(Divergence):
@@ -25,10 +25,6 @@ class _Scaled(Divergence):
     @property
     def strength(self) -> float:
         return finite_positive(self._strength, "strength")
-
-    @property
-    def has_accurate_rows(self) -> bool:
-        return self.strength <= STRONG
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._strength})"
@@ -49,6 +45,10 @@ class KL(_Scaled):
 
     def conjugate_rows(self, program: Program, excess: Affine, weight: Vector) -> Affine:
         return exponential_rows(program, excess, self.strength, weight)
+
+    @property
+    def has_accurate_rows(self) -> bool:
+        return self.strength <= STRONG
 
     def worst_case_from_logs(self, losses: Vector, log_probabilities: Vector) -> WorstCase:
         held = np.maximum(log_probabilities, LEAST_LOG)  # the rest of a tiny probability is a lower loss
@@ -122,6 +122,7 @@ class CVaR(Divergence):
         xp = array_namespace(gaps)
         ordered, mass_before = _descending(gaps, base)
         quantile = xp.min(xp.where(mass_before < self.tail, ordered, 0.0), axis=-1, keepdims=True)
+        quantile = xp.maximum(quantile, xp.min(xp.where(base > 0, gaps, 0.0), axis=-1, keepdims=True))
         above = base * self.density(gaps - quantile)
         tied = xp.where(gaps == quantile, base, 0.0)
         weights = above + positive_part(1 - row_sums(above)) * (tied / row_sums(tied))
@@ -147,9 +148,11 @@ class _Linear(_Scaled):
         return array_namespace(t).astype(t >= self.limit - self.price, t.dtype)
 
     def conjugate_rows(self, program: Program, excess: Affine, weight: Vector) -> Affine:
-        program.add(NonNegative(excess + self.price, weight=weight / 2))
-        program.add(NonNegative(-excess, weight=weight / 2))
-        return excess
+        # Bounding the excess itself on both sides would leave no interior at a small strength.
+        bound = program.variables(excess.size, start=1.0, local=True)
+        for room in (bound - excess, (bound + self.price) * (1 / max(self.price, 1.0)), -excess):
+            program.add(NonNegative(room, weight=weight / 2))
+        return bound
 
     def solve(self, gaps: Array, base: Array) -> WorstCase:
         xp = array_namespace(gaps)

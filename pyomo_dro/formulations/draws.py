@@ -82,7 +82,10 @@ class SampledRisk(PerturbedRisk):
         # Measured from where the density passes 1, the excess stays of the size of the losses.
         self.origin = -float(divergence.threshold(np.zeros((1, 1)), np.ones(1))[1].item())
         self.conjugates = program.variables(rows.excess.size, start=1.0, local=True)
-        slopes, offsets = self._tangents(divergence, np.array([[0.0, 0.0], [0.0, 1.0]]))
+        for spread in 10.0 ** np.arange(10):  # it takes slopes on both sides of 1 to hold the thresholds in place
+            slopes, offsets = self._tangents(divergence, np.array([[0.0, 0.0], [0.0, spread]]))
+            if np.ptp(slopes) > 1e-7:
+                break
         for slope, offset in zip(slopes[1:], offsets[1:], strict=True):
             program.add(self._tangent_rows(np.arange(rows.excess.size), slope, offset))
         return rows.total(self.conjugates)
@@ -106,7 +109,7 @@ class SampledRisk(PerturbedRisk):
         slopes, offsets = self._tangents(divergence, losses)
         price = self.price.item(values) if isinstance(self.penalty, Budget) else 1.0
         violations = slopes * self.rows.excess(values) + price * offsets - self.conjugates(values)
-        rows = np.flatnonzero(violations > tolerance)
+        rows = np.flatnonzero(violations > min(tolerance, 1e-7))  # strong penalties bend very little
         return Separation(value, [self._tangent_rows(rows, slopes[rows], offsets[rows])] if len(rows) else [])
 
     def _tangents(self, divergence: Divergence, losses: Vector) -> tuple[Vector, Vector]:

@@ -15,7 +15,7 @@ from pyomo_dro.divergences import KL, Divergence
 from pyomo_dro.formulations.linear_model import LinearModel
 from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, Program, RowGenerator
+from pyomo_dro.program import Affine, NonNegative, Program, RowGenerator
 from pyomo_dro.program.generator import FlatDirection
 
 MOST_ENTRIES = 200_000_000
@@ -54,7 +54,8 @@ class PerturbedRisk(RowGenerator):
         """Add the variable `price` if there is a budget, and return what the budget costs."""
         if not isinstance(self.penalty, Budget):
             return Affine(1)
-        self.price = program.variables(start=0.5 / math.sqrt(self.penalty.amount), lower=0.0)
+        self.price = program.variables(start=0.5) * self.penalty.amount**-0.5  # the best price grows at this rate
+        program.add(NonNegative(self.price, weight=self.penalty.amount / 2))
         return self.penalty.amount * self.price
 
     def divergence_at(self, penalties: Callable[[KL], Vector], spread: float, depth: float) -> tuple[Divergence, float]:
