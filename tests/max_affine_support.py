@@ -115,6 +115,18 @@ def literal_worst_case(pieces, centers, radii, norm, cost, A, b):
     return np.array(radii) @ prices + means, constraints
 
 
+def literal_touching(pieces, case):
+    """Euclidean balls that touch have no finite multipliers. A convex loss is then worst on the centres' points."""
+    points, prices = np.vstack([center.X for center in case.centers]), cp.Variable(2, nonneg=True)
+    scale, value, allowance = np.where(np.isinf(case.cost), 0, case.cost), np.array(case.radii) @ prices, 0
+    for ball, center in enumerate(case.centers):
+        potentials = cp.Variable(len(center))
+        costs = np.linalg.norm((points[:, None] - center.X) * scale, axis=2)
+        value += center.weights @ potentials
+        allowance += cp.min(potentials[None, :] + prices[ball] * costs, axis=1)
+    return value, [offset + points @ slope <= allowance for slope, offset in pieces]
+
+
 def literal_value(case, at=None):
     x, tau = cp.Variable(3), cp.Variable()
     point = cp.hstack([x, 1])
@@ -123,7 +135,10 @@ def literal_value(case, at=None):
         steep = case.mean_weight + 1.5 / case.tail
         sides = [(case.mean_weight, 1.5 * tau), (steep, 1.5 * (1 - 1 / case.tail) * tau)]
         pieces = [(factor * slope, factor * offset + shift) for slope, offset in pieces for factor, shift in sides]
-    value, constraints = literal_worst_case(pieces, case.centers, case.radii, case.norm, case.cost, case.A, case.b)
+    if case.centers[1:] and case.norm == 2 and case.spare == 0:
+        value, constraints = literal_touching(pieces, case)
+    else:
+        value, constraints = literal_worst_case(pieces, case.centers, case.radii, case.norm, case.cost, case.A, case.b)
     return literal_minimum(value, [*constraints, cp.abs(x) <= 1 if at is None else x == at])
 
 

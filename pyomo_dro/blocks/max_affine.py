@@ -12,8 +12,10 @@ from pyomo_dro.blocks.slopes import Piece, keyed_pieces, read_pieces
 from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.formulations.max_affine_ball import max_affine_ball
+from pyomo_dro.formulations.max_affine_pairs import max_affine_intersection
 from pyomo_dro.formulations.pieces import Pieces
 from pyomo_dro.maths import numbers
+from pyomo_dro.maths.alignment import aligned
 from pyomo_dro.maths.metric import Metric, is_mapping
 from pyomo_dro.maths.polyhedron import Polyhedron, Region, table_rows
 from pyomo_dro.maths.sample import Sample
@@ -31,6 +33,21 @@ class PiecewiseLossBlockData(LossBlockData):
     def on_ball(self, inputs: Inputs, center: Sample, radius: float, metric: Metric, support: Any) -> RowGenerator:
         region = self._region([center], support)
         return max_affine_ball(self.pieces(inputs, center), center, radius, metric.resolved(center.columns), region)
+
+    def on_intersection(
+        self,
+        inputs: Inputs,
+        centers: Sequence[Sample],
+        radii: Sequence[float],
+        metric: Metric,
+        support: Any,
+        approximation: str,
+    ) -> RowGenerator:
+        if any(center.y is not None for center in centers):
+            raise self.refusal("labels on two balls: it is paid on X alone, so leave y out")
+        both = aligned(*centers)
+        region, pieces = self._region(both, support), self.pieces(inputs, both[0])
+        return max_affine_intersection(pieces, centers, radii, metric.resolved(both[0].columns), region)
 
     def _region(self, centers: Sequence[Sample], support: Any) -> Region:
         if any(center.coded is not None for center in centers):

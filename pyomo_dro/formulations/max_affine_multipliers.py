@@ -85,3 +85,12 @@ def most_violated(excess: Vector, tolerance: float) -> Indices:
     count = int((excess > tolerance).sum())
     order = np.argsort(-excess, kind="stable")[: count + (count + 1) // 2]
     return np.sort(order[excess[order] > -np.inf])
+
+
+def common_room(room: Vector, weights: Vector) -> tuple[Vector, Vector]:
+    """One room for all points, and for each the largest multiple of it that its own room holds."""
+    common, fit = weights @ room, np.zeros(len(room))
+    for candidate in (common, room[room.sum(axis=1).argmax()]):
+        if candidate.any() and not fit.any():
+            common, fit = candidate, (room[:, candidate > 0] / candidate[candidate > 0]).min(axis=1)
+    return common, fit

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_dro.arrays import Indices, Vector, to_dense
-from pyomo_dro.formulations.max_affine_multipliers import Pool, most_violated
+from pyomo_dro.formulations.max_affine_multipliers import Pool, common_room, most_violated
 from pyomo_dro.formulations.pieces import Pieces, fused
 from pyomo_dro.formulations.sites import Sites, Space, worst_atoms
 from pyomo_dro.maths.box import BoxAdversary
@@ -29,15 +29,13 @@ class ConicBall(RowGenerator):
         self.room, self.unit = self.space.room(self.X), pieces.unit(self.X)
 
     def first_rows(self, program: Program) -> Affine:
-        common = self.center.weights @ self.room
-        if not _fit(self.room, common).any():
-            common = self.room[self.room.sum(axis=1).argmax()]
+        common, fit = common_room(self.room, self.center.weights)
         count = self.pieces.count
         points, chosen = self.pieces.grid(len(self.X))
         self.pool = Pool(program, self.pieces, self.space, self.unit)
         shared = self.pool.add(np.arange(count), np.tile(common, (count, 1)))
         self.is_exact = np.zeros((len(self.X), count), bool)
-        return self._base_rows(program, shared.gains[chosen] * _fit(self.room, common)[points], fuse=True)
+        return self._base_rows(program, shared.gains[chosen] * fit[points], fuse=True)
 
     def all_rows(self, program: Program) -> Affine:
         points, chosen = self.pieces.grid(len(self.X))
@@ -88,13 +86,6 @@ class ConicBall(RowGenerator):
         sites, weights = Sites(self.X, (np.arange(len(self.X)),)), (self.center.weights,)
         atoms = worst_atoms(self.pieces.at(values), self.space, sites, weights, (self.radius,), tolerance)
         return self.center.moved(atoms[0], atoms[1], X=atoms[2])
-
-
-def _fit(room: Vector, common: Vector) -> Vector:
-    """For each row, the largest multiple of `common` that it is at least."""
-    if not common.any():
-        return np.zeros(len(room))
-    return np.asarray((room[:, common > 0] / common[common > 0]).min(axis=1))
 
 
 class EuclideanBoxBall(ConicBall):

@@ -19,7 +19,7 @@ from pyomo_dro.maths.max_affine import MaxAffine
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm
 from pyomo_dro.maths.polyhedron import Region
-from pyomo_dro.program import Equal, NonNegative, Program
+from pyomo_dro.program import Affine, Equal, NonNegative, Program
 
 MOST_MULTIPLIERS = 5_000_000
 
@@ -72,18 +72,26 @@ def check_multipliers(count: int, space: Space) -> None:
 class Sites:
     """`X` has each site's point in the first centre, and `gaps` the move to its point in the second, if any.
 
-    `rows` has, for each centre, each site's row in it.
+    `rows` has, for each centre, each site's row in it. With `is_straight`, the two radii leave nothing to spare, and
+    mass stays on the segment of its gap.
     """
 
     X: Vector
     rows: tuple[Indices, ...]
     gaps: Vector | None = None
+    is_straight: bool = False
+
+
+def in_block(table: Vector, blocks: Indices, count: int) -> sp.csr_array:
+    """The matrix that multiplies row r of `table` with the block ``blocks[r]`` of a vector of `count` blocks."""
+    height, width = table.shape
+    columns = np.add.outer(blocks * width, np.arange(width)).ravel()
+    return sp.csr_array((table.ravel(), columns, width * np.arange(height + 1)), (height, count * width))
 
 
 def by_blocks(table: Vector) -> sp.csr_array:
-    """The matrix that multiplies each row of `table` with its own block of a vector."""
-    count, width = table.shape
-    return sp.csr_array((table.ravel(), np.arange(table.size), width * np.arange(count + 1)), (count, table.size))
+    """`in_block` with a block of its own for each row."""
+    return in_block(table, np.arange(len(table)), len(table))
 
 
 def worst_atoms(
@@ -127,24 +135,14 @@ def _best_flows(
 ) -> tuple[Vector, Vector]:
     """Nature's conic problem: for each piece and site, a mass, and a flow that is the mass times its move."""
     pieces, count, width, scale = len(loss.offsets), len(sites.X), space.width, len(weights[0])
-    program, total, length = Program(), pieces * count, max(radii)
-    masses, flows = program.variables(total, lower=0), length * program.variables(total * width)
+    program, total = Program(), pieces * count
+    masses = program.variables(total, lower=0)
     for rows, weight in zip(sites.rows, weights, strict=True):
         sums = sp.csr_array((np.ones(total), (np.tile(rows, pieces), np.arange(total))), (len(weight), total))
         program.add(Equal(masses.premultiplied(sums) - scale * weight))
     if loss.shifts.any():
         program.add(Equal(np.repeat(loss.shifts / np.ptp(loss.shifts), count) @ masses))
-    ways = [flows]
-    if sites.gaps is not None:
-        ways.append(masses.premultiplied(by_blocks(np.tile(sites.gaps, (pieces, 1))).T) - flows)
-    for way, radius in zip(ways, radii, strict=True):
-        lengths = program.variables(total)
-        bound_norm(program, way * (1 / length), space.order, lengths)
-        program.add(NonNegative(scale * radius / length - lengths.sum()))
-    if space.faces.shape[0]:
-        room = by_blocks(np.tile(space.room(sites.X), (pieces, 1))).T
-        reach = sp.kron(sp.eye_array(total), space.faces, format="csr")
-        program.add(NonNegative((masses.premultiplied(room) - flows.premultiplied(reach)) * (1 / length)))
+    flows = _flows(program, masses, space, sites, scale * np.array(radii), max(radii))
     slopes = np.repeat(loss.slopes[:, space.movable] / space.costs, count, axis=0)
     program.objective = -(loss.scores(sites.X).T.ravel() @ masses + slopes.ravel() @ flows)
     found = ClarabelBackend().solve(program, Request(1e-10)).values
@@ -152,3 +150,25 @@ def _best_flows(
         raise ArithmeticError("The search for the worst-case distribution stalled. Rescale the data.")
     mass = np.maximum(masses(found), 0).reshape(pieces, count)
     return mass / scale, flows(found).reshape(pieces, count, width) / scale
+
+
+def _flows(program: Program, masses: Affine, space: Space, sites: Sites, budgets: Vector, length: float) -> Affine:
+    """Flows within the budgets and the support. `length` is the size of a typical move."""
+    copies = (masses.size // len(sites.X), 1)
+    gaps = None if sites.gaps is None else np.tile(sites.gaps, copies)
+    if gaps is not None and sites.is_straight:
+        arrived = program.variables(masses.size, lower=0)
+        program.add(NonNegative(masses - arrived))
+        program.add(Equal((np.linalg.norm(gaps, space.order, axis=1) @ arrived - budgets[0]) * (1 / length)))
+        return arrived.premultiplied(by_blocks(gaps).T)
+    flows = length * program.variables(masses.size * space.width)
+    ways = [flows] if gaps is None else [flows, masses.premultiplied(by_blocks(gaps).T) - flows]
+    for way, budget in zip(ways, budgets, strict=True):
+        lengths = program.variables(masses.size)
+        bound_norm(program, way * (1 / length), space.order, lengths)
+        program.add(NonNegative(budget / length - lengths.sum()))
+    if space.faces.shape[0]:
+        room = by_blocks(np.tile(space.room(sites.X), copies)).T
+        reach = sp.kron(sp.eye_array(masses.size), space.faces, format="csr")
+        program.add(NonNegative((masses.premultiplied(room) - flows.premultiplied(reach)) * (1 / length)))
+    return flows
