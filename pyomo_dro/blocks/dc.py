@@ -68,6 +68,10 @@ class DCNormConstraintBlockData(GeneratorBlockData):
         entries([bound], "bound")
         self.add_rows()
 
+    def _resolve(self, name: str, value: Any, index: tuple[Any, ...]) -> Any:
+        """A pandas frame looks like a mapping by index, but is a whole value."""
+        return value if name == "anchors" and tables.is_frame(value) else super()._resolve(name, value, index)
+
     def output(self) -> Any:
         return self.arguments["bound"]
 

@@ -25,14 +25,10 @@ from pyomo_dro.maths.price_search import Column, Mixture, best_mixture
 from pyomo_dro.maths.rules import Rule
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.maths.transport import Plan
-from pyomo_dro.program import Affine, Constraint, LossRows, Program, RowGenerator, Separation
+from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, RowGenerator, Separation, Term
 from pyomo_dro.program.generator import FlatDirection
 
-import os
-
-IDLE = int(os.environ.get("IDLE", 2))
-MARGIN = float(os.environ.get("MARGIN", 3))
-CLOSE = int(os.environ.get("CLOSE", 1))
+IDLE, MARGIN, CLOSE, CLOSE2, MIX = 2, 3, 1, 0, 0.5
 
 
 def margin_intersection(
@@ -84,6 +80,8 @@ class MarginIntersection(RowGenerator):
     def first_rows(self, program: Program) -> Affine:
         self._add_variables(program)
         self.pool: Pool | None = None
+        self.average: Vector | None = None
+        self.least_gap = math.inf
         self.families: list[Constraint] = []
         self.close: Indices | None = None
         plan, bridges, share = self.centers.plan, self.centers.bridges, self.radii[0] / sum(self.radii)
@@ -108,14 +106,28 @@ class MarginIntersection(RowGenerator):
         self.attack = self.model.attack(program)
         self.dual = PairDual(program, self.centers, self.radii, self.loss.value(self.attack(program.start))[0] + 1)
         limit = (self.dual.tilt + 2 * self.dual.toll) * (1 / self.loss.lipschitz)
-        self.steepness.bound(program, self.model.coef, limit, 0.25 / self.dual.toll.item(program.start))
+        room, movable = limit.item(program.start), self.centers.movable
+        self.sizes = Affine(0)
+        if self.ends.costs.norm < math.inf or not len(movable):
+            self.steepness.bound(program, self.model.coef, limit, 0.5 / room)
+            return
+        # With the coefficients' absolute values, one row stands for all the corners of a box.
+        self.sizes = program.variables(len(movable), start=room / (len(movable) + 1))
+        for sign in (1.0, -1.0):
+            scaled = self.model.coef[movable] * (sign * self.steepness.scale[movable])
+            program.add(NonNegative(self.sizes - scaled, weight=0.25 / room))
+        program.add(NonNegative(limit - self.sizes.sum(), weight=0.5 / room))
 
     def _arguments(self, scenarios: Scenarios) -> Affine:
         """Of the loss, without the attack."""
-        scores, levels = self.model.numeric_scores(scenarios.X), self.model.levels
+        model, signs, levels = self.model, scenarios.signs[:, None], self.model.levels
+        parts = [(model.coef, scenarios.X * signs), *([(model.intercept, signs)] if model.intercept.terms else [])]
+        parts += [(self.sizes, scenarios.spreads)] if scenarios.spreads.size else []
+        columns = np.concatenate([variables.terms[0].columns for variables, _ in parts])
+        arguments = Affine(len(signs), [Term(columns, np.hstack([matrix for _, matrix in parts]))])
         if levels is not None:
-            scores += levels.coef.premultiplied(indicators(scenarios.levels, levels.coef.size))
-        return scores * scenarios.signs
+            arguments += levels.coef.premultiplied(indicators(scenarios.levels, levels.coef.size)) * scenarios.signs
+        return arguments
 
     def _exact_rows(self, scenarios: Scenarios) -> LossRows:
         costs, detours = self.ends.relabelling(scenarios.pairs, scenarios.signs)
@@ -131,31 +143,43 @@ class MarginIntersection(RowGenerator):
         return self.rule.chord_rows(segment, heights[0], heights[1], bound)
 
     def separate(self, values: Vector, tolerance: float) -> Separation:
-        prices = Prices(self.dual.tilt.item(values), self.dual.toll.item(values))
-        oracle, plan, bound = self._respond(values, prices, tolerance, self.close)
-        self.close = plan.close
-        candidates = plan.close if CLOSE else plan.pairs
-        positions, signs = self.ends.items(candidates)
-        pairs = candidates[positions]
-        first, second = (
-            side(values)[rows] for side, rows in zip(self.dual.potentials, self.centers.split(pairs), strict=True)
-        )
-        floors = first + second + tolerance
-        found = oracle.search(pairs, signs, floors)
-        new = np.flatnonzero(found.value > floors)
-        if not len(new):
+        bound, pool = self._violated(values, tolerance, CLOSE)
+        if pool is None:
             return Separation(bound)
-        slopes = found.slopes[new]
-        segments = np.zeros(len(new), np.intp) if self.rule.is_exact else np.searchsorted(self.rule.knots, slopes[:, 0])
-        pool = Pool([oracle.scenarios(pairs[new], signs[new], at) for at in slopes.T], segments, 0 * segments)
+        gap = max(bound - self.dual.total.item(values), tolerance)
+        if self.centers.costs.norm == 2 and len(self.centers.movable) > 2:
+            # A scenario sees the norm along one direction only, so the masters swing around the solution.
+            # Their running average is much nearer to it.
+            self.average = values if self.average is None else MIX * self.average + (1 - MIX) * values
+            more = None if self.pool is None else self._violated(self.average, tolerance, CLOSE2)[1]
+            pool = pool if more is None else pool.plus(more)
         if self.pool is not None:
             slack = -np.concatenate([family.violation(values) for family in self.families])
-            gap = bound - self.dual.total.item(values)
-            idle = np.where(slack > MARGIN * max(gap, tolerance), self.pool.idle + 1, 0)
-            pool = self.pool._replace(idle=idle).rows(np.flatnonzero(idle < IDLE)).plus(pool)
+            idle = np.where(slack > MARGIN * gap, self.pool.idle + 1, 0)
+            stale = (idle >= IDLE) & (gap < 0.9 * self.least_gap)  # dropping rows only after progress cannot cycle
+            pool = self.pool._replace(idle=idle).rows(np.flatnonzero(~stale)).plus(pool)
+        self.least_gap = min(self.least_gap, gap)
         self.pool = pool if len(self.rule.parts) == 1 else pool.rows(np.argsort(pool.segments, kind="stable"))
         self.families = self._families(self.pool)
         return Separation(bound, self.families, replace=True)
+
+    def _violated(self, values: Vector, tolerance: float, close: bool) -> tuple[float, Pool | None]:
+        """The bound, and the violated rows among the pairs of the best plan or those `close` to it."""
+        prices = Prices(self.dual.tilt.item(values), self.dual.toll.item(values))
+        oracle, plan, bound = self._respond(values, prices, tolerance, self.close)
+        self.close, candidates = plan.close, plan.close if close else plan.pairs
+        positions, signs = self.ends.items(candidates)
+        pairs = candidates[positions]
+        first, second = self.centers.split(pairs)
+        floors = self.dual.potentials[0](values)[first] + self.dual.potentials[1](values)[second] + tolerance
+        found = oracle.search(pairs, signs, floors)
+        new = np.flatnonzero(found.value > floors)
+        if not len(new):
+            return bound, None
+        slopes = found.slopes[new]
+        segments = np.zeros(len(new), np.intp) if self.rule.is_exact else np.searchsorted(self.rule.knots, slopes[:, 0])
+        scenarios = [oracle.scenarios(pairs[new], signs[new], at, self.sizes.size > 0) for at in slopes.T]
+        return bound, Pool(scenarios, segments, np.zeros(len(new), np.intp))
 
     def _families(self, pool: Pool) -> list[Constraint]:
         large = int(self.centers.shape[1] >= self.centers.shape[0])

@@ -26,6 +26,8 @@ class Scenarios(NamedTuple):
     costs: Vector
     """Of features and categories, from the pair's first end."""
     detours: Vector
+    spreads: Vector
+    """The half-widths of a box around `X` whose points all cost no more. Without columns, there is no box."""
 
     def rows(self, chosen: Any) -> Scenarios:
         return Scenarios(*(field[chosen] for field in self))  # type: ignore[arg-type]
@@ -64,7 +66,7 @@ class Ends:
         levels = self.numbers[side][rows]
         costs = side * self.centers.lengths[ends] + self.switching(origins, levels)
         X = self.centers.features[side][rows]
-        return Scenarios(pairs, -self.signs[side][rows], X, levels, costs, np.zeros(len(pairs)))
+        return Scenarios(pairs, -self.signs[side][rows], X, levels, costs, np.zeros(len(pairs)), X[:, :0])
 
     def switching(self, old: Indices, new: Indices) -> Vector:
         return np.asarray((old != new)[:, self.changeable] @ self.costs.categories[self.changeable])
@@ -115,13 +117,18 @@ class PairOracle:
         bound, value, slopes, shares = map(np.concatenate, zip(*parts, strict=True))
         return Found(bound - paid, value - paid, slopes, shares)
 
-    def scenarios(self, pairs: Indices, signs: Vector, slopes: Vector) -> Scenarios:
-        """The inner problems' maximisers."""
+    def scenarios(self, pairs: Indices, signs: Vector, slopes: Vector, boxes: bool = False) -> Scenarios:
+        """The inner problems' maximisers. In the infinity norm, each is a corner of one of the `boxes`."""
         centers, inner, items = self.centers, self._inner(pairs, signs), np.arange(len(pairs))
         first, second, _, lengths = inner.numeric.batch
         X, levels = centers.features[0][first], self.ends.numbers[0][first]
         shifts = inner.numeric.shifts(items, slopes)
-        costs, detours = way_through(shifts, inner.numeric.steps(), lengths, centers.costs.norm)
+        steps, spreads = inner.numeric.steps(), X[:, :0]
+        costs, detours = way_through(shifts, steps, lengths, centers.costs.norm)
+        if boxes:
+            near, far = costs[:, None], (lengths + detours - costs)[:, None]
+            low, high = np.maximum(-near, steps - far), np.minimum(near, steps + far)
+            shifts, spreads = (high + low) / 2, np.maximum(high - low, 0) / 2
         X[:, centers.movable] += shifts / centers.costs.features[centers.movable]
         if inner.switches is not None:
             origins, targets = levels.copy(), self.ends.numbers[1][second]
@@ -131,7 +138,7 @@ class PairOracle:
             detours += aside[:, self.ends.changeable] @ inner.switches.costs
         if self.rule.is_static:
             costs, detours = np.where(slopes > 0, costs, 0.0), np.where(slopes > 0, detours, -lengths)
-        return Scenarios(pairs, signs, X, levels, costs, detours)
+        return Scenarios(pairs, signs, X, levels, costs, detours, spreads)
 
     def _chunks(self, count: int) -> list[slice]:
         width = 8 if self.centers.costs.norm == 2 else len(self.omega)

@@ -39,7 +39,7 @@ class PairDual:
         rest = Affine(len(free))
         self.total = radii[0] * self.tilt + overlap * self.toll + centers.weights[1 - small] @ large
         if free.any():
-            variables = program.variables(int(free.sum()), local=True)
+            variables = program.variables(int(free.sum()))
             rest = variables[np.maximum(np.cumsum(free) - 1, 0)] * free.astype(float)
             self.total += centers.weights[small][free] @ variables
         self.potentials = (large, rest) if small else (rest, large)
