@@ -43,6 +43,7 @@ class Request:
     verbose: bool = False
     incumbent: Vector | None = None
     """The best point so far. Only its integer variables are of use."""
+    needs_duals: bool = True
 
     @property
     def seconds_left(self) -> float:

@@ -9,11 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from pyomo_dro.backends.base import LicenceLimitError, Request, SolverUnavailableError, Status, optional_package
+from pyomo_dro.backends.base import (
+    Backend,
+    LicenceLimitError,
+    Request,
+    SolverUnavailableError,
+    Status,
+    optional_package,
+)
 from pyomo_dro.backends.growing import TOLERANCE, Answer, Columns, GrowingBackend
 from pyomo_dro.backends.highs import HighsBackend
-from pyomo_dro.program import Affine, Equal, SecondOrder
-from pyomo_dro.program.conic import ConicForm
+from pyomo_dro.program import Affine, Equal, LossRows, Program, SecondOrder
+from pyomo_dro.program.conic import ConicForm, rewrite
 
 STATUSES = {
     2: Status.OPTIMAL,
@@ -22,7 +29,7 @@ STATUSES = {
     5: Status.UNBOUNDED,
     9: Status.TIME_LIMIT,
 }
-SETTINGS = {"FeasibilityTol": TOLERANCE, "OptimalityTol": TOLERANCE, "IntFeasTol": TOLERANCE, "QCPDual": 1}
+SETTINGS = {"FeasibilityTol": TOLERANCE, "OptimalityTol": TOLERANCE, "IntFeasTol": TOLERANCE}
 NO_LICENCE, SIZE_LIMIT = 10009, 10010
 
 
@@ -64,6 +71,7 @@ class GurobiBackend(GrowingBackend):
             variables[columns.hint[0]].Start = columns.hint[1]
         model.Params.MIPGap = model.Params.MIPGapAbs = request.gap
         model.Params.BarConvTol = model.Params.BarQCPConvTol = min(1e-9, request.gap / 50)
+        model.Params.QCPDual = int(request.needs_duals)  # they take many times as long as the solve
         model.Params.TimeLimit = request.seconds_left
         with self._licence_errors():
             model.optimize()
@@ -73,7 +81,7 @@ class GurobiBackend(GrowingBackend):
         values = np.array(variables.X) if model.SolCount else None
         bounded = status == Status.OPTIMAL or (model.IsMIP and status == Status.TIME_LIMIT)
         bound = getattr(model, "ObjBound", -math.inf) if bounded else -math.inf
-        if model.IsMIP or status != Status.OPTIMAL:
+        if model.IsMIP or status != Status.OPTIMAL or (model.IsQCP and not request.needs_duals):
             return Answer(status, values, bound, None, iterations)
         try:
             duals = np.concatenate([np.empty(0), *(rows.Pi for rows in self.rows)])
@@ -101,3 +109,15 @@ class GurobiBackend(GrowingBackend):
 class LinearGurobiBackend(GurobiBackend):
     lacks = HighsBackend.lacks
     takes_squares = False
+
+
+def gurobi_backends(master: Program) -> list[Backend]:
+    """Native cones first, unless other rows need rounds of cuts anyway: the barrier cannot start those warm.
+
+    Cuts are the fall-back, since a small licence allows ten times as many variables without cones.
+    """
+    smooth = rewrite(master, lambda family: isinstance(family, LossRows) and family.loss.pieces is not None)
+    has_cones = master.squares.size or any(isinstance(family, SecondOrder) for family in smooth.constraints)
+    if has_cones and not any(isinstance(family, GurobiBackend.lacks) for family in smooth.constraints):
+        return [GurobiBackend(), LinearGurobiBackend()]
+    return [LinearGurobiBackend()]

@@ -10,7 +10,16 @@ import numpy as np
 from pyomo_dro.backends.base import Request, Status, optional_package
 from pyomo_dro.backends.growing import TOLERANCE, Answer, Columns, GrowingBackend
 from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.program import Affine, Exponential, LossRows, Power, SecondOrder, Semidefinite, SumOfExponentials
+from pyomo_dro.program import (
+    Affine,
+    Exponential,
+    LossRows,
+    Power,
+    Program,
+    SecondOrder,
+    Semidefinite,
+    SumOfExponentials,
+)
 from pyomo_dro.program.conic import ConicForm
 
 STATUSES = {
@@ -38,13 +47,13 @@ class HighsBackend(GrowingBackend):
         self._set(output_flag=verbose, **SETTINGS)
 
     def add(self, form: ConicForm) -> None:
-        add_rows(self.highs, form)
+        _add_rows(self.highs, form)
 
     def run(self, columns: Columns, squares: Affine, request: Request) -> Answer:
         highs, mixed = self.highs, columns.integer.any()
         if not len(columns.cost):  # HiGHS does not look at the rows of a model without variables
             highs.addVar(0, 0)
-        set_columns(highs, columns)
+        _set_columns(highs, columns)
         if columns.hint is not None:
             highs.setSolution(len(columns.hint[0]), *columns.hint)
         self._set(mip_rel_gap=request.gap, mip_abs_gap=request.gap)
@@ -74,14 +83,33 @@ class HighsBackend(GrowingBackend):
             self.highs.setOptionValue(name, value)
 
 
-def add_rows(highs: Any, form: ConicForm) -> None:
+def write(program: Program, path: str, names: list[str], maximise: bool) -> None:
+    """Write a linear program as LP or MPS. With `maximise`, the file maximises the negated objective."""
+    highspy, objective = optional_package("highspy"), -program.objective if maximise else program.objective
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    highs.setOptionValue("small_matrix_value", SETTINGS["small_matrix_value"])
+    form = ConicForm.of(program.constraints, program.size)
+    _add_rows(highs, form)
+    if highs.getNumNz() < form.matrix.nnz:
+        raise UnsupportedModelError("HiGHS would leave out the coefficients below 1e-12: write .cbf or .ptf.")
+    cost, offset = objective.to_sparse(program.size).toarray()[0], float(objective.constants()[0])
+    _set_columns(highs, Columns(cost, offset, program.lower, program.upper, program.integer, None))
+    highs.changeObjectiveSense(highspy.ObjSense.kMaximize if maximise else highspy.ObjSense.kMinimize)
+    for column, name in enumerate(names):
+        highs.passColName(column, name)
+    if highs.writeModel(path).name == "kError":
+        raise OSError(f"HiGHS could not write {path}.")
+
+
+def _add_rows(highs: Any, form: ConicForm) -> None:
     matrix, upper = form.matrix, form.upper_limits()
     count = matrix.shape[1] - highs.getNumCol()
     highs.addVars(count, np.zeros(count), np.zeros(count))
     _check(highs.addRows(len(upper), -form.constant, upper, matrix.nnz, matrix.indptr, matrix.indices, matrix.data))
 
 
-def set_columns(highs: Any, columns: Columns) -> None:
+def _set_columns(highs: Any, columns: Columns) -> None:
     count = len(columns.cost)
     every = np.arange(count, dtype=np.int32)
     _check(highs.changeColsBounds(count, every, columns.lower, columns.upper))

@@ -68,7 +68,7 @@ class MosekModel:
             total = conic.variables()
             conic.add(squares_at_most(conic.squares, total))
             conic.objective, conic.squares = conic.objective + total, Affine(0)
-        linear = [family for family in conic.constraints if isinstance(family, Equal | NonNegative)]
+        linear: list[Constraint] = [family for family in conic.constraints if isinstance(family, Equal | NonNegative)]
         self.rows = ConicForm.of(linear, conic.size)
         self.cones = ConicForm.of([family for family in conic.constraints if family not in linear], conic.size)
         self.task = self.mosek.Task()
@@ -101,6 +101,17 @@ class MosekModel:
             duals = np.array(task.getaccdotys(which))[np.argsort(self.order)]
             outcome.duals = self.rows.split(np.array(task.gety(which))) | self.cones.split(duals)
         return outcome
+
+    def write(self, path: str, names: list[str], maximise: bool) -> None:
+        """Write CBF or PTF. With `maximise`, the file maximises the negated objective."""
+        with self.task as task:
+            for column, name in enumerate(names):
+                task.putvarname(column, name)
+            if maximise:
+                task.putobjsense(self.mosek.objsense.maximize)
+                task.putcslice(0, len(names), -np.array(task.getc()))
+                task.putcfix(-task.getcfix())
+            task.writedata(path)
 
     def _add_variables(self) -> None:
         task, conic = self.task, self.conic

@@ -91,14 +91,15 @@ class DroSolver:
         chosen = Options.of({**self.options, **(options or {})})
         seconds = math.inf if timelimit in (None, math.inf) else numbers.nonnegative(timelimit, "timelimit")
         compiled = CompiledModel(model)
-        solution = solve(compiled.problem, chosen, started + seconds, tee)
+        suffix, built = model.component("dual"), time.monotonic()
+        wants_duals = isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()
+        solution = solve(compiled.problem, chosen, started + seconds, tee, wants_duals)
+        solution.report.build_seconds = built - started
         results = _results(model, compiled, solution)
         if solution.status in (Status.NO_MINIMISER, Status.STALLED):
             logger.warning(results.solver.termination_message)
         if tee:
             print(results.solver.termination_message)
-        suffix = model.component("dual")
-        wants_duals = isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()
         values = [] if solution.values is None else compiled.values(solution)
         duals = compiled.duals(solution) if wants_duals and values and solution.duals else []
         if not load_solutions:

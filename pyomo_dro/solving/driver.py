@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from copy import copy
-from dataclasses import replace
 
 import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends import Status
-from pyomo_dro.program import Affine, Program, RowGenerator
+from pyomo_dro.program import Program, RowGenerator
 from pyomo_dro.solving.integers import IntegerLoop
 from pyomo_dro.solving.loop import Loop, Run
 from pyomo_dro.solving.master import Master
@@ -23,9 +22,11 @@ FAR = 1e6
 FEW_INTEGERS, MANY_ROWS, TREE_ROUNDS = 64, 300, 100
 
 
-def solve(problem: Problem, options: Options, deadline: float = math.inf, verbose: bool = False) -> Solution:
+def solve(
+    problem: Problem, options: Options, deadline: float = math.inf, verbose: bool = False, needs_duals: bool = True
+) -> Solution:
     unused = [copy(risk.generator) for risk in problem.risks]
-    solution = _search(problem, Run(options, deadline, verbose))
+    solution = _search(problem, Run(options, deadline, verbose, needs_duals))
     if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
         bound = math.inf if solution.status == Status.INFEASIBLE else -math.inf
         return Solution(solution.status, None, bound, bound, report=solution.report)
@@ -61,7 +62,7 @@ def _search(problem: Problem, run: Run) -> Solution:
         search = IntegerLoop(problem, Master(problem), run)
         search.solution.status = _search_integers(search)
         return search.solution
-    loop = Loop(problem, Master(problem), run, run.options.backends())
+    loop = Loop(problem, Master(problem), run)
     loop.solution.status = loop.rounds()
     return loop.solution
 

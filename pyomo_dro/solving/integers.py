@@ -20,7 +20,7 @@ class IntegerLoop(Loop):
     """Only a point with exactly whole integers that passes the check of `Problem` ever gives an upper bound."""
 
     def __init__(self, problem: Problem, master: Master, run: Run) -> None:
-        super().__init__(problem, master, run, run.options.backends(integers=True))
+        super().__init__(problem, master, run)
         self.restrictions = Restrictions(problem.core)
         backend = "auto" if self.backends[0].takes_integers else run.options.backend
         self.inner = replace(run, options=Options(backend, run.options.gap / 4), verbose=False)
@@ -37,7 +37,7 @@ class IntegerLoop(Loop):
         core = self.restrictions.within(lower, upper)
         if core is None:
             return None
-        loop = Loop(Problem(core, self.problem.risks), self.master, self.inner, self.inner.options.backends())
+        loop = Loop(Problem(core, self.problem.risks), self.master, self.inner)
         found = loop.solution
         found.status = loop.rounds(self.cutoff)
         if found.values is not None:

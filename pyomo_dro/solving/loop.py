@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends import Backend, Outcome, Request, Status
+from pyomo_dro.backends import LicenceLimitError, Outcome, Request, Status
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.program import Program
 from pyomo_dro.solving.master import Master
@@ -31,6 +31,7 @@ class Run:
     options: Options
     deadline: float = math.inf
     verbose: bool = False
+    needs_duals: bool = False
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -41,8 +42,9 @@ class Run:
 class Loop:
     """Solve the master, check its solution, add the rows and cuts that it violates, and repeat."""
 
-    def __init__(self, problem: Problem, master: Master, run: Run, backends: list[Backend]) -> None:
-        self.problem, self.master, self.run, self.backends = problem, master, run, backends
+    def __init__(self, problem: Problem, master: Master, run: Run) -> None:
+        self.problem, self.master, self.run = problem, master, run
+        self.backends = run.options.backends(master.program(problem.core))
         self.solution = Solution()
         self.values: Vector | None = None
         """The master's last solution."""
@@ -129,18 +131,20 @@ class Loop:
 
     def _solve_master(self, accuracy: float) -> tuple[Program, Outcome, bool]:
         """Also say whether the master is unbounded; the outcome then has a distant point."""
-        exact = self.master.program(self.problem.core)
+        exact, run = self.master.program(self.problem.core), self.run
         while True:
             backend = self.backends[0]
             try:
                 self.outer = self.master.outer_for(backend)
                 program = exact if self.outer is None else self.outer.program.copy()
-                request = Request(accuracy, self.run.deadline, self._shows_log(), self.solution.values)
+                request = Request(accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals)
                 outcome = backend.solve(program, request)
                 if outcome.status != Status.UNBOUNDED:
                     return program, outcome, False
                 return program, *self.rays.follow(backend, program, exact, replace(request, verbose=False))
-            except UnsupportedModelError:
+            except UnsupportedModelError as error:
+                if isinstance(error, LicenceLimitError) and self.outer and self.outer.prune(thoroughly=True):
+                    continue
                 if len(self.backends) == 1:
                     raise
                 self._next_backend()

@@ -9,10 +9,11 @@ from typing import Any
 
 from pyomo_dro.backends import BACKENDS, Backend
 from pyomo_dro.backends.clarabel import ClarabelBackend
-from pyomo_dro.backends.gurobi import GurobiBackend, LinearGurobiBackend
+from pyomo_dro.backends.gurobi import gurobi_backends
 from pyomo_dro.backends.highs import HighsBackend
 from pyomo_dro.backends.structured import StructuredBackend
 from pyomo_dro.maths import numbers
+from pyomo_dro.program import Program
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ class Options:
                 raise ValueError(f"Unknown option {name!r}. The options are {known}.")
         return Options(**given)
 
-    def backends(self, integers: bool = False) -> list[Backend]:
-        """The back ends to try in turn, on a master with or without integer variables."""
+    def backends(self, master: Program) -> list[Backend]:
+        """The back ends to try in turn."""
         if self.backend == "auto":
-            return [HighsBackend()] if integers else [StructuredBackend(choosy=True), ClarabelBackend()]
-        if self.backend == "gurobi":  # without cones it is more accurate, and a small licence reaches further
-            return [GurobiBackend(), LinearGurobiBackend()]
+            return [HighsBackend()] if master.integer.any() else [StructuredBackend(choosy=True), ClarabelBackend()]
+        if self.backend == "gurobi":
+            return gurobi_backends(master)
         return [BACKENDS[self.backend]()]

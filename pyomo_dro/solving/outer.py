@@ -75,10 +75,20 @@ class Outer:
     def cut_off(self, values: Vector, tolerance: float) -> None:
         """Add tangents to the rows that a solution of `program` violates."""
         self._refine(values, tolerance, -tolerance)
-        # Pruning costs the warm start, and with integers it could undo the cuts of earlier assignments.
-        crowded = self._recent_cuts > max(400, 4 * sum(tangents.size for tangents in self.tangents))
-        if crowded and not self.program.integer.any():
-            self._prune(values)
+        if self._recent_cuts > max(400, 4 * sum(tangents.size for tangents in self.tangents)):
+            self.prune()
+
+    def prune(self, thoroughly: bool = False) -> bool:
+        """Drop the cuts that were slack at the last solution, at the price of the warm start. Say if any were."""
+        if self.program.integer.any():  # another assignment may need them
+            return False
+        before = {cuts.family for tangents in self.tangents for cuts in tangents.cuts}
+        for tangents in self.tangents:
+            tangents.prune(0 if thoroughly else 1)
+        after = [cuts.family for tangents in self.tangents for cuts in tangents.cuts]
+        self.program.constraints = [family for family in self.program.constraints if family not in before] + after
+        self._recent_cuts = 0
+        return sum(family.size for family in after) < sum(family.size for family in before)
 
     def duals(self, duals: Mapping[Constraint, Vector]) -> Mapping[Constraint, Vector]:
         """`duals`, and those of the second-order cones that were split up."""
@@ -120,7 +130,8 @@ class Outer:
                 self._add(Curve.loss(family.loss), parts[0], 1.0, parts[1])
             case Exponential():
                 for part in parts[1:]:
-                    program.add(NonNegative(part))
+                    if part.terms or part.constants().min() < 0:
+                        program.add(NonNegative(part))
                 self._add(Curve.exponential(), *parts)
             case Power():
                 program.add(NonNegative(parts[1]))
@@ -145,14 +156,6 @@ class Outer:
         self.tangents.append(Tangents(curve, x, y, z, alias))
         self.program.add(self.tangents[-1].cuts[0].family)
         return self.tangents[-1]
-
-    def _prune(self, values: Vector) -> None:
-        before = {cuts.family for tangents in self.tangents for cuts in tangents.cuts}
-        for tangents in self.tangents:
-            tangents.prune(values)
-        after = [cuts.family for tangents in self.tangents for cuts in tangents.cuts]
-        self.program.constraints = [family for family in self.program.constraints if family not in before] + after
-        self._recent_cuts = 0
 
     def _unseen(self, family: Constraint, probes: Vector) -> Constraint | None:
         """The rows that no earlier call had. A row is recognised by its values at two random points."""

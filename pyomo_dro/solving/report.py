@@ -38,6 +38,8 @@ class Report:
 
     backend: str = ""
     history: list[Round] = field(default_factory=list)
+    build_seconds: float = 0.0
+    """The time taken to read the model into arrays."""
 
     @property
     def rounds(self) -> int:

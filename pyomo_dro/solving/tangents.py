@@ -31,11 +31,11 @@ class Curve(NamedTuple):
 
     @staticmethod
     def loss(loss: ConvexFunction) -> Curve:
-        return Curve(loss.expansion, (-40.0, -1.5, -0.5, 0.5, 40.0), least=-math.inf)
+        return Curve(loss.expansion, (-40.0, -0.5, 40.0), least=-math.inf)
 
     @staticmethod
     def exponential() -> Curve:
-        return Curve(lambda t: (np.exp(t), np.exp(t)), (-3.0, -1.0, 0.0), lambda top: np.minimum(np.log(top), 22), -22)
+        return Curve(lambda t: (np.exp(t), np.exp(t)), (-1.0, 1.0), lambda top: np.minimum(np.log(top), 22), -22)
 
     @staticmethod
     def power(order: float, points: Sequence[float] = (1.0,)) -> Curve:
@@ -70,7 +70,7 @@ class Tangents:
         Where `z` is NaN, nothing is taken to be spare.
         """
         x, y, z = self.x(values), np.maximum(self.y(values), 1e-30), self.z(values)
-        points, curve = x / y, self.curve
+        points, curve, self.values = x / y, self.curve, values
         reach = np.inf if curve.reach is None else curve.reach(np.fmin(LEAP * np.maximum(z / y, 1), np.inf))
         points = np.clip(points, -reach if curve.least is None else curve.least, reach)
         heights, slopes = curve.graph(points)[:2]
@@ -84,12 +84,12 @@ class Tangents:
         self.cuts.append(self._at(rows, points[rows]))
         return self.cuts[-1].family
 
-    def prune(self, values: Vector) -> None:
-        """Keep the first cuts, the last ones, and those that bind at `values`."""
-        if len(self.cuts) > 2:
-            rows, slopes, offsets = (np.concatenate([cuts[k] for cuts in self.cuts[1:-1]]) for k in range(3))
-            kept = np.concatenate([cuts.family.violation(values) for cuts in self.cuts[1:-1]]) > -1e-8
-            self.cuts[1:-1] = [self._cuts(rows[kept], slopes[kept], offsets[kept])] if kept.any() else []
+    def prune(self, first: int) -> None:
+        """From the `first` cuts on, keep only the last ones and those that bind at the last point."""
+        if old := self.cuts[first:-1]:
+            rows, slopes, offsets = (np.concatenate([cuts[k] for cuts in old]) for k in range(3))
+            kept = np.concatenate([cuts.family.violation(self.values) for cuts in old]) > -1e-8
+            self.cuts[first:-1] = [self._cuts(rows[kept], slopes[kept], offsets[kept])] if kept.any() else []
 
     def duals(self, duals: Mapping[Constraint, Vector]) -> tuple[Vector, Vector]:
         """The multipliers of `x` and `y`, from those of the cuts."""

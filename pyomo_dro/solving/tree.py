@@ -63,10 +63,8 @@ class Tree:
 
     def _step(self) -> None:
         search = self.search
-        if search.solution.values is None:  # dive, so that a time limit leaves a solution
-            node = self.open.pop()
-        else:
-            node = self.open.pop(self.open.index(min(self.open)))
+        diving = search.solution.values is None  # so that a time limit leaves a solution
+        node = self.open.pop(-1 if diving else int(np.argmin([node.bound for node in self.open])))
         free = np.flatnonzero(self.core.integer & (node.lower < node.upper))
         distances = np.abs(node.point[free] - np.round(node.point[free]))
         if node.bound < search.cutoff and (distances <= FRACTIONAL).all():
