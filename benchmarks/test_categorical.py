@@ -1,0 +1,68 @@
+"""Categorical features: the same loop with our masters and with CVXPY + Clarabel masters."""
+
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import pyomo_dro as dro
+from benchmarks.common import ball_model, certified, synthetic, with_cvxpy
+from benchmarks.datasets import load
+from pyomo_dro.backends import BACKENDS, Backend, Outcome, Status
+from pyomo_dro.program import Equal, LossRows, NonNegative, SecondOrder
+
+SETTINGS = [(0.01, 1), (0.05, 10), (0.001, math.inf)]
+CONSTRAINTS = {
+    Equal: lambda expression: expression == 0,
+    NonNegative: lambda expression: expression >= 0,
+    SecondOrder: lambda head, tail: cp.norm(tail) <= head,
+    LossRows: lambda argument, bound: cp.logistic(argument) <= bound,
+}
+
+
+class CvxpyBackend(Backend):
+    name = "cvxpy"
+
+    def solve(self, program, request):
+        x = cp.Variable(program.size)
+
+        def expression(part):
+            return part.to_sparse(program.size) @ x + np.array(part.constants())
+
+        families = program.constraints + program.bound_rows()
+        constraints = [CONSTRAINTS[type(family)](*map(expression, family.parts)) for family in families]
+        problem = cp.Problem(cp.Minimize(cp.sum(expression(program.objective))), constraints)
+        try:
+            problem.solve(solver="CLARABEL", tol_gap_abs=request.gap, tol_gap_rel=request.gap, tol_feas=request.gap)
+        except cp.SolverError:
+            problem.solve(solver="CLARABEL", max_step_fraction=0.8)
+        return Outcome(Status.OPTIMAL, x.value, problem.value - request.gap)
+
+
+def fit(frame, radius, label_cost, backend):
+    return certified(ball_model(dro.Sample.from_frame(frame, "label"), radius, label_cost=label_cost), backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["auto", "cvxpy"])
+@pytest.mark.parametrize("setting", SETTINGS, ids=str)
+@pytest.mark.parametrize("name", ["house-votes-84", "german-credit", "kr-vs-kp"])
+def test_against_cvxpy_masters(benchmark, data_folder, monkeypatch, name, setting, backend):
+    monkeypatch.setitem(BACKENDS, "cvxpy", CvxpyBackend)
+    features, labels = load(name, data_folder)
+    benchmark.group, frame = f"{name} {setting}", features.assign(label=labels)
+    value = benchmark.pedantic(fit, (frame, *setting, backend), rounds=3 if backend == "auto" else 1)
+    assert value == pytest.approx(fit(frame, *setting, "auto"), abs=1e-5)
+
+
+@pytest.mark.parametrize("setting", SETTINGS, ids=str)
+@pytest.mark.parametrize("name", ["mushroom", "adult"])
+def test_large_tables(benchmark, data_folder, name, setting):
+    features, labels = load(name, data_folder)
+    benchmark.group = "large tables"
+    benchmark.pedantic(fit, (features.assign(label=labels), *setting, "auto"), rounds=1)
+
+
+def test_yardstick(benchmark):
+    benchmark.group = "large tables"
+    benchmark.pedantic(with_cvxpy, (*synthetic(10_000, 100, seed=7), "CLARABEL"), rounds=1)
