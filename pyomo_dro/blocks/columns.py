@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
-from pyomo.core import Component
+from pyomo.core import Component, Var
 
 from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.formulations.levels import Levels
@@ -21,6 +21,8 @@ def entries(vector: Any, name: str) -> list[Any]:
         return []
     if isinstance(vector, Component) and not vector.is_constructed():
         raise ValueError(f"{name} must be added to the model before the block that uses it.")
+    if isinstance(vector, Var) and vector.is_indexed():
+        return [vector[key] for key in _keys(vector)]
     members = [vector[key] for key in _keys(vector)] if is_mapping(vector) else vector
     members = list(members) if isinstance(members, list | tuple) else [members]
     for member in members:

@@ -12,7 +12,7 @@ from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import steepest_direction
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, LossRows, Program, RowGenerator, Separation
+from pyomo_dro.program import Affine, LossRows, NonNegative, Program, RowGenerator, Separation
 from pyomo_dro.program.generator import FlatDirection
 
 
@@ -34,7 +34,7 @@ class MarginBall(RowGenerator):
         self.floor = -float(loss.conjugate(np.zeros(1))[0])
 
     def first_rows(self, program: Program) -> Affine:
-        weights, self.attack = self.center.weights, self.model.attack(program)
+        weights, self.attack = self.center.weights, self.model.attack(program, self.radius)
         start = float(self.loss.value(self.attack(program.start))[0]) + 1
         self.potentials = program.variables(len(weights), start=start, local=True)
         total = weights @ self.potentials
@@ -43,7 +43,11 @@ class MarginBall(RowGenerator):
         if self.radius == 0:
             return total
         self.price = program.variables(start=0.5 / self.radius)
-        self.steepness.bound(program, self.model.coef, self.price * (1 / self.loss.lipschitz), self.radius / 2)
+        slope = self.price * (1 / self.loss.lipschitz)
+        if self.model.is_attacked and self.steepness.same_as(self.model.attack_norm):  # one cone serves both
+            program.add(NonNegative(slope - self.attack * (1 / self.model.attack_radius), weight=self.radius / 2))
+        else:
+            self.steepness.bound(program, self.model.coef, slope, self.radius / 2)
         if flipped:
             bound = self.potentials + self.costs.label * self.price
             program.add(LossRows(self.loss, self.attack + self.margins, bound, weight=flipped * weights))

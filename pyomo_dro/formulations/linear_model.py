@@ -31,6 +31,9 @@ class WeightedNorm:
     def __call__(self, coef: Vector) -> float:
         return norm(self.scale * coef, self.order)
 
+    def same_as(self, other: WeightedNorm) -> bool:
+        return self.order == other.order and np.array_equal(self.scale, other.scale)
+
     def bound(self, program: Program, coef: Affine, limit: Affine, weight: float) -> None:
         """Add ``self(coef) <= limit``. `weight` estimates its dual value."""
         scaled = coef if (self.scale == 1).all() else coef * self.scale
@@ -104,12 +107,12 @@ class LinearModel:
     def attack_at(self, values: Vector) -> float:
         return self.attack_radius * self.attack_norm(self.coef(values))
 
-    def attack(self, program: Program) -> Affine:
-        """An expression that is at least what the attacker gains."""
+    def attack(self, program: Program, radius: float = 0.0) -> Affine:
+        """An expression that is at least what the attacker gains. A ball's `radius` only improves the start."""
         if not self.is_attacked:
             return Affine(1)
-        size = program.variables(start=0.5 / self.attack_radius)
-        self.attack_norm.bound(program, self.coef, size, self.attack_radius / 2)
+        size = program.variables(start=0.5 / (self.attack_radius + 2 * radius))
+        self.attack_norm.bound(program, self.coef, size, self.attack_radius / 2 + radius)
         return self.attack_radius * size
 
 

@@ -9,6 +9,9 @@ import numpy as np
 
 from pyomo_dro.arrays import Indices, Matrix, Vector
 
+NOTHING = 0.0
+"""The constant that needs no addition; it is recognised by identity."""
+
 
 class Source:
     """The vector ``matrix @ x[columns]``. `group` is the eliminated group that holds the columns, if any."""
@@ -40,13 +43,16 @@ class Values(dict[Source, Vector]):
         value = self[source] = chosen if source.matrix is None else source.matrix @ chosen
         return value
 
-    def apply(self, reads: Iterable[Read], size: int, constant: Vector | float = 0.0) -> Vector:
-        total = np.empty(size)
-        total[:] = constant
+    def apply(self, reads: Iterable[Read], size: int, constant: Vector | float = NOTHING) -> Vector:
+        """The sum of `reads`. The result may be a source's own array, so it must not be changed."""
+        total: Any = constant
         for source, index, scale in reads:
             value = self[source] if index is None else self[source][index]
-            total += value if scale is ONE else scale * value
-        return total
+            value = value if scale is ONE else scale * value
+            total = value if total is NOTHING else total + value
+        if isinstance(total, np.ndarray) and len(total) == size:
+            return total
+        return np.full(size, total)
 
 
 class Sums(dict[Source, Any]):
@@ -56,7 +62,7 @@ class Sums(dict[Source, Any]):
         """Add the transpose of `reads` times `weights`."""
         for source, index, scale in reads:
             if source.size == 1:
-                part = weights @ scale if isinstance(scale, np.ndarray) else weights.sum() * scale
+                part = weights.dot(scale) if isinstance(scale, np.ndarray) else np.add.reduce(weights) * scale
             else:
                 part = weights if scale is ONE else weights * scale
                 if index is not None:

@@ -45,7 +45,7 @@ class NewtonSystem:
         """Add a product. The reads' scales must already be in `values`."""
         first, second = a.source, b.source
         if first.size == 1 and second.size == 1:
-            values = values.sum()
+            values = np.add.reduce(values)
         elif a.index is not b.index or first.size != second.size:
             if first.size != 1 and second.size != 1:
                 if first is second and first.group is not None:
