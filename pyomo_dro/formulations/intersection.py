@@ -28,7 +28,8 @@ from pyomo_dro.maths.transport import Plan
 from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, RowGenerator, Separation, Term
 from pyomo_dro.program.generator import FlatDirection
 
-IDLE, MARGIN, CLOSE, CLOSE2, MIX = 2, 3, 1, 0, 0.5
+IDLE_ROUNDS, IDLE_GAPS = 2, 2.0
+"""A row is dropped after this many rounds with a slack of this many gaps."""
 
 
 def margin_intersection(
@@ -143,20 +144,22 @@ class MarginIntersection(RowGenerator):
         return self.rule.chord_rows(segment, heights[0], heights[1], bound)
 
     def separate(self, values: Vector, tolerance: float) -> Separation:
-        bound, pool = self._violated(values, tolerance, CLOSE)
-        if pool is None:
-            return Separation(bound)
+        bound, pool = self._violated(values, tolerance, close=True)
+        if pool is None:  # the bound is only as sharp as the tolerance, and the master may be much better
+            return self.separate(values, tolerance / 100) if tolerance > 1e-7 else Separation(bound)
         gap = max(bound - self.dual.total.item(values), tolerance)
         if self.centers.costs.norm == 2 and len(self.centers.movable) > 2:
             # A scenario sees the norm along one direction only, so the masters swing around the solution.
             # Their running average is much nearer to it.
-            self.average = values if self.average is None else MIX * self.average + (1 - MIX) * values
-            more = None if self.pool is None else self._violated(self.average, tolerance, CLOSE2)[1]
+            self.average = values if self.average is None else (self.average + values) / 2
+            more = None if self.pool is None else self._violated(self.average, tolerance, close=False)[1]
             pool = pool if more is None else pool.plus(more)
         if self.pool is not None:
             slack = -np.concatenate([family.violation(values) for family in self.families])
-            idle = np.where(slack > MARGIN * gap, self.pool.idle + 1, 0)
-            stale = (idle >= IDLE) & (gap < 0.9 * self.least_gap)  # dropping rows only after progress cannot cycle
+            idle = np.where(slack > IDLE_GAPS * gap, self.pool.idle + 1, 0)
+            stale = (idle >= IDLE_ROUNDS) & (
+                gap < 0.9 * self.least_gap
+            )  # dropping rows only after progress cannot cycle
             pool = self.pool._replace(idle=idle).rows(np.flatnonzero(~stale)).plus(pool)
         self.least_gap = min(self.least_gap, gap)
         self.pool = pool if len(self.rule.parts) == 1 else pool.rows(np.argsort(pool.segments, kind="stable"))
@@ -214,8 +217,7 @@ class MarginIntersection(RowGenerator):
         return self._mixture(values, 2e-8).bound
 
     def distribution(self, values: Vector, tolerance: float) -> Sample:
-        bound = self.tight_value(values)
-        _, plans, travel = self._mixture(values, max(tolerance / 2 / max(1.0, abs(bound)), 1e-10))
+        _, plans, travel = self._mixture(values, tolerance / 4)
         scenarios = Scenarios.joined([scenarios for _, (scenarios, _) in plans])
         masses, levels = np.concatenate([share * masses for share, (_, masses) in plans]), self.model.levels
         coded = None if levels is None else levels.categories(scenarios.levels)
@@ -243,13 +245,14 @@ class MarginIntersection(RowGenerator):
             ends = [oracle.scenarios(plan.pairs, signs[best], slopes) for slopes in found.slopes[best].T]
             spent = sum(map(spending, ends, found.shares[best].T * plan.masses), np.zeros(2))
             loss = float(plan.masses @ found.value[best] + spent @ oracle.prices)
-            return bound, Column(loss, *spent.tolist(), (ends[0], plan.masses))
+            return bound, Column(loss, spent[0], spent[1], (ends[0], plan.masses))
 
         columns, masses = [], centers.plan.masses
         for side in (0, 1):
             end = self.ends.at_end(centers.plan.pairs, side)
             loss = masses @ self.loss.value(self.model.attack_at(values) + self._arguments(end)(values))
-            columns.append(Column(float(loss), *spending(end, masses).tolist(), (end, masses)))
+            cost, detour = spending(end, masses).tolist()
+            columns.append(Column(float(loss), cost, detour, (end, masses)))
         return best_mixture(best_at, columns, (self.radii[0], self.overlap), self._slope(values), tolerance)
 
     def flat_directions(self, values: Vector) -> list[FlatDirection]:

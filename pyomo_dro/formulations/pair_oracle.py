@@ -30,7 +30,7 @@ class Scenarios(NamedTuple):
     """The half-widths of a box around `X` whose points all cost no more. Without columns, there is no box."""
 
     def rows(self, chosen: Any) -> Scenarios:
-        return Scenarios(*(field[chosen] for field in self))  # type: ignore[arg-type]
+        return Scenarios(*(field[chosen] for field in self))
 
     @staticmethod
     def joined(parts: list[Scenarios]) -> Scenarios:

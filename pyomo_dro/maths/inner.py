@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.errors import UnsupportedModelError
@@ -139,11 +140,11 @@ def _angle(products: Vector, sizes: Vector) -> tuple[Vector, Vector]:
     return cos, np.sqrt(1 - cos * cos)
 
 
-def _ends(prices: Prices, pull: Vector, cos: Vector) -> tuple[Vector, Vector]:
+def _ends(prices: Prices, pull: Vector, cos: Vector) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Where ``v = 0`` is a maximiser, and where ``v = d`` is. `pull` is the norm of ``slope * omega``."""
     tilt, toll = prices
     squares = tilt * (tilt + 2 * toll)  # lam**2 - lam_hat**2
-    return 2 * toll * pull * cos <= squares - pull**2, 2 * (tilt + toll) * pull * cos >= squares + pull**2  # type: ignore[return-value]
+    return 2 * toll * pull * cos <= squares - pull**2, 2 * (tilt + toll) * pull * cos >= squares + pull**2
 
 
 def _crossing(prices: Prices, pull: Vector) -> tuple[Vector, Vector]:

@@ -52,7 +52,7 @@ def best_mixture(
     for _ in range(MOST_PLANS):
         amounts, duals = _simplex(np.array(entries).T, np.array(gains), limits, basis)
         value = float(np.array(gains)[basis] @ amounts)
-        allowed = tolerance * max(1.0, abs(value))
+        allowed = max(tolerance, 1e-9 * max(1.0, abs(value)))
         if bound - value <= allowed:
             used = [(float(amount), plans[k]) for amount, k in zip(amounts, basis, strict=True) if k > 2 and amount > 0]
             return Mixture(bound, used, float(amounts[basis.index(0)]) if 0 in basis else 0.0)

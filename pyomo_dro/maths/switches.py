@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.maths.inner import SIGNS, Batch, Move, Prices
@@ -46,19 +47,19 @@ class SwitchInner:
         self.options = (own, other, table.worst[(batch.signs > 0).astype(np.intp)])
         self.gains = [batch.signs[:, None] * (table.coef[option] - table.coef[own]) for option in self.options[1:]]
 
-    def _choose(self, items: Indices, slopes: Vector) -> tuple[Vector, Vector, Vector]:
+    def _choose(self, items: Indices, slopes: Vector) -> tuple[NDArray[np.bool_], NDArray[np.bool_], Vector]:
         """Where the second end's level is best, where the worst level is, and the latter's detour per cost."""
         differ, (tilt, toll) = self.differ[items], self.prices
         ways = 2.0 - differ
         to_second = (slopes[:, None] * self.gains[0][items] - tilt * self.costs) * differ
         to_worst = slopes[:, None] * self.gains[1][items] - self.costs * (tilt + toll * ways)
         worst = to_worst > np.maximum(to_second, 0)
-        return (to_second > 0) & ~worst, worst, ways  # type: ignore[return-value]
+        return (to_second > 0) & ~worst, worst, ways
 
     def best(self, items: Indices, slopes: Vector) -> Move:
         second, worst, ways = self._choose(items, slopes)
         gain = (second * self.gains[0][items] + worst * self.gains[1][items]).sum(axis=1)
-        return Move(gain, (second + worst) @ self.costs, (worst * ways) @ self.costs)
+        return Move(gain, (second | worst) @ self.costs, (worst * ways) @ self.costs)
 
     def levels(self, items: Indices, slopes: Vector) -> Indices:
         """The maximisers, shape (items, m)."""
