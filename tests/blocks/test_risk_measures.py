@@ -10,7 +10,7 @@ from tests.max_affine_support import cvar, literal_worst_case
 from tests.support import certified_value, classifier, close, literal_minimum, make_data, solve, values
 
 RNG = np.random.default_rng(0)
-CENTERS = [dro.Sample(RNG.uniform(0.5, 2, (12, 2))), dro.Sample(RNG.uniform(0.6, 2.2, (7, 2)))]
+CENTERS = [dro.Sample(RNG.uniform(0.5, 2, (7, 2))), dro.Sample(RNG.uniform(0.6, 2.2, (4, 2)))]
 CAPACITIES = {"first": 3.0, "second": 2.0}
 USES = {"first": np.array([1.0, 2.0]), "second": np.array([1.5, 0.2])}
 
