@@ -90,7 +90,7 @@ class MarginIntersection(RowGenerator):
         parts = [self.ends.at_end(plan.pairs, 0), self.ends.at_end(plan.pairs, 1), self.ends.at_end(bridges, 0)]
         light = np.full(len(bridges), 0.02 / sum(self.centers.shape))
         rows = program.add(self._exact_rows(Scenarios.joined(parts)))
-        rows.weight = np.concatenate([(1.05 - share) * plan.masses, (0.05 + share) * plan.masses, light]) / 2
+        rows.weight = 2 * np.concatenate([(1.05 - share) * plan.masses, (0.05 + share) * plan.masses, light])
         return self.dual.total
 
     def all_rows(self, program: Program) -> Affine:
@@ -187,7 +187,10 @@ class MarginIntersection(RowGenerator):
     def _families(self, pool: Pool) -> list[Constraint]:
         large = int(self.centers.shape[1] >= self.centers.shape[0])
         rows = self.centers.split(pool.scenarios[0].pairs)[large]
-        weights = 0.5 * self.centers.weights[large][rows] / np.bincount(rows)[rows]
+        # A scenario can carry little mass if it is dear. Guesses on the high side start the back end best.
+        costs, detours = np.abs(self.ends.spending(pool.scenarios[-1]))
+        shares = 1 / (1 + costs / self.radii[0] + detours / max(self.overlap, 1e-3 * self.centers.distance))
+        weights = 4 * self.centers.weights[large][rows] * shares / (1 + np.bincount(rows, shares)[rows])
         families: list[Constraint] = []
         for segment in np.unique(pool.segments).tolist():
             chosen = slice(*np.searchsorted(pool.segments, [segment, segment + 1]))
@@ -230,11 +233,6 @@ class MarginIntersection(RowGenerator):
     def _mixture(self, values: Vector, tolerance: float) -> Mixture:
         centers, start = self.centers, None
 
-        def spending(scenarios: Scenarios, masses: Vector) -> Vector:
-            costs, detours = self.ends.relabelling(scenarios.pairs, scenarios.signs)
-            detours += scenarios.detours + centers.detours.reshape(-1)[scenarios.pairs]
-            return np.array([masses @ (costs + scenarios.costs), masses @ detours])
-
         def best_at(prices: Prices, accuracy: float) -> tuple[float, Column]:
             nonlocal start
             oracle, plan, bound = self._respond(values, prices, accuracy, start)
@@ -243,7 +241,8 @@ class MarginIntersection(RowGenerator):
             gains = found.value.reshape(len(plan.pairs), -1)
             best = gains.argmax(axis=1) + gains.shape[1] * np.arange(len(gains))
             ends = [oracle.scenarios(plan.pairs, signs[best], slopes) for slopes in found.slopes[best].T]
-            spent = sum(map(spending, ends, found.shares[best].T * plan.masses), np.zeros(2))
+            shares = found.shares[best].T * plan.masses
+            spent = np.sum([self.ends.spending(end) @ share for end, share in zip(ends, shares, strict=True)], axis=0)
             loss = float(plan.masses @ found.value[best] + spent @ oracle.prices)
             return bound, Column(loss, spent[0], spent[1], (ends[0], plan.masses))
 
@@ -251,7 +250,7 @@ class MarginIntersection(RowGenerator):
         for side in (0, 1):
             end = self.ends.at_end(centers.plan.pairs, side)
             loss = masses @ self.loss.value(self.model.attack_at(values) + self._arguments(end)(values))
-            cost, detour = spending(end, masses).tolist()
+            cost, detour = (self.ends.spending(end) @ masses).tolist()
             columns.append(Column(float(loss), cost, detour, (end, masses)))
         return best_mixture(best_at, columns, (self.radii[0], self.overlap), self._slope(values), tolerance)
 

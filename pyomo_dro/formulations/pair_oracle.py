@@ -59,6 +59,12 @@ class Ends:
         first, second = (own[rows] == signs for own, rows in zip(self.signs, self.centers.split(pairs), strict=True))
         return np.where(first, self.costs.label, 0.0), np.where(first & second, 2 * self.costs.label, 0.0)
 
+    def spending(self, scenarios: Scenarios) -> Vector:
+        """The whole cost and the whole detour of each scenario: shape (2, scenarios)."""
+        costs, detours = self.relabelling(scenarios.pairs, scenarios.signs)
+        own = self.centers.detours.reshape(-1)[scenarios.pairs]
+        return np.array([costs + scenarios.costs, detours + scenarios.detours + own])
+
     def at_end(self, pairs: Indices, side: int) -> Scenarios:
         """Each pair's first or second end itself."""
         ends = self.centers.split(pairs)
