@@ -52,3 +52,10 @@ def test_the_whole_tail_ignores_draws_without_probability():
     found = CVaR(1).worst_case(np.arange(11.0)[None], np.array([0, *[0.1] * 10]))
     assert found.risk == pytest.approx([5.5])
     assert found.weights[0] == pytest.approx([0, *[0.1] * 10])
+
+
+@pytest.mark.parametrize("tolerance", [1.0, 1e-4])
+def test_the_error_estimate_covers_a_kink_wherever_it_lies(tolerance):
+    kinks = np.linspace(-0.999, 0.999, 500)
+    for atoms in integrate(dro.HingeLoss(), CVaR(1), BallLaw(1), -1 - kinks, 1.0, tolerance):
+        assert (np.abs(atoms.risk - (1 - kinks[atoms.points]) ** 2 / 4) <= atoms.error).all()

@@ -15,7 +15,7 @@ from pyomo_dro.maths.balls import whole_number
 from pyomo_dro.maths.sample import Sample
 
 MOST_PAIRS = 10_000_000
-"""Of a point and a draw. A solve takes some 600 bytes for each."""
+"""Of a point and a draw. A solve takes some 800 bytes for each."""
 
 
 class Perturbations:

@@ -23,7 +23,7 @@ from pyomo_dro.program.limits import check_size
 
 ACCURACY = 1e-9
 """Of the integrals behind a reported value."""
-LEAST_SIZE = 1e-11
+LEAST_SIZE = 1e-10
 """A budget has no best strength at the size 0, where the risk has a kink."""
 
 
@@ -93,17 +93,22 @@ class IsotropicRisk(PerturbedRisk):
 
     def separate(self, values: Vector, tolerance: float) -> Separation:
         arguments, size = self.arguments_at(values), self._size(values)
-        value, divergence, planes = self._worst_case(arguments, size, tolerance / 2)
+        value, divergence, planes = self._worst_case(arguments, size, tolerance / 4)
         every = self._rows(planes, divergence, arguments, size)
         points = np.flatnonzero(every.violation(values) > tolerance / 2)
         return Separation(value, [NonNegative(every.parts[0][points], weight=self.center.weights[points] / 4)])
 
     def _rows(self, planes: Planes, divergence: Divergence, arguments: Vector | float, size: float) -> Constraint:
-        """Tangent planes that touch at `arguments` and `size`, each lowered by the error of its integral."""
+        """Tangent planes that touch at `arguments` and `size`, each lowered by the error of its integral.
+
+        That error grows in proportion to the size, so it also lowers the slope. Otherwise a plane from a tiny size,
+        where any mesh is accurate enough, would cut off true points further out.
+        """
         plane = (self.arguments - arguments) * planes.by_argument + (self.size - size) * planes.by_size
+        plane -= (self.size * (1 / size) + 1) * planes.error
         if isinstance(self.penalty, Budget) and isinstance(divergence, KL):
             plane -= (self.price - divergence.strength) * (planes.penalty / divergence.strength)
-        return NonNegative(self.risks - plane - (planes.risk - planes.error), weight=self.center.weights / 2)
+        return NonNegative(self.risks - plane - planes.risk, weight=self.center.weights / 2)
 
     def _size(self, values: Vector) -> float:
         return max(self.norm(self.model.coef(values)), LEAST_SIZE)
@@ -117,8 +122,10 @@ class IsotropicRisk(PerturbedRisk):
         table = np.empty((len(Planes._fields), len(arguments)))
         for points, risk, error, positions, losses, weights in self._atoms(divergence, arguments, size, tolerance):
             slopes = weights * self.loss.derivative(arguments[points, None] + size * positions)
-            penalty = np.vecdot(weights, losses - risk[:, None])
-            table[:, points] = risk, error, slopes.sum(axis=1), np.vecdot(slopes, positions), penalty
+            slope = slopes.sum(axis=1)
+            rounding = 4 * np.spacing(np.abs(risk) + slope * np.abs(arguments[points]))
+            penalty = np.vecdot(weights, losses - risk[:, None]) + rounding
+            table[:, points] = risk, error + rounding, slope, np.vecdot(slopes, positions), penalty
         return Planes._make(table)
 
     def _worst_case(self, arguments: Vector, size: float, tolerance: float) -> tuple[float, Divergence, Planes]:

@@ -54,7 +54,7 @@ class PerturbedRisk(RowGenerator):
         """Add the variable `price` if there is a budget, and return what the budget costs."""
         if not isinstance(self.penalty, Budget):
             return Affine(1)
-        self.price = program.variables(start=0.5) * self.penalty.amount**-0.5  # the best price grows at this rate
+        self.price = program.variables(start=0.5) * (1 / math.sqrt(self.penalty.amount))  # the best price's scale
         program.add(NonNegative(self.price, weight=self.penalty.amount / 2))
         return self.penalty.amount * self.price
 

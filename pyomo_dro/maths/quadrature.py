@@ -25,7 +25,7 @@ MOST_PASSES = 40
 _NODES = -np.cos(np.pi * np.arange(ORDER + 1) / ORDER)
 _TO_SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, ORDER))
 _WEIGHTS = np.array([0.0 if degree % 2 else 1 / (1 - degree**2) for degree in range(ORDER + 1)]) @ _TO_SERIES
-_TAIL = _TO_SERIES[-2:].T
+_TAIL = _TO_SERIES[-4:].T  # four coefficients exceed the error of a kink twice over, wherever it lies; two do not
 
 
 class Atoms(NamedTuple):
@@ -104,9 +104,9 @@ def _on_panels(
 
 
 def _roughness(values: Vector) -> Vector:
-    """The size of each panel's last two Chebyshev coefficients."""
+    """The size of each panel's last Chebyshev coefficients."""
     tail = np.abs(values.reshape(-1, ORDER + 1) @ _TAIL)
-    return np.asarray(tail[:, 0] + tail[:, 1]).reshape(values.shape[:-1])
+    return np.asarray(tail @ np.ones(tail.shape[1])).reshape(values.shape[:-1])
 
 
 def _refined(edges: Vector, errors: Vector, allowed: Vector) -> Vector:

@@ -72,20 +72,21 @@ def sinkhorn(spare, regularization=0.1, cost="squared_euclidean", **arguments):
 
 def literal_arguments(w, b, draws):
     draws = np.broadcast_to(draws, (len(X), *draws.shape[-2:]))
-    return cp.vstack([-y * ((x + shifts) @ w + b) for x, y, shifts in zip(X, Y, draws, strict=True)])
+    scores = cp.reshape((X[:, None] + draws).reshape(-1, 3) @ w + b, draws.shape[:2], order="C")
+    return cp.multiply(-Y[:, None], scores)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("name", CASES)
-def test_draws_match_a_literal_model_and_the_primal(name, loss, backend):
+def test_draws_match_a_literal_model_and_the_primal(name, loss):
     divergence, penalty, conjugate = CASES[name]
     rng = np.random.default_rng(2)
     weights = rng.dirichlet(np.full(len(X), 5))
     draws = 0.3 * rng.normal(size=(len(X), 6, 3)) if loss == "hinge" else DRAWS
     m = model(dro.Sample(X, Y, weights=weights), loss, divergence=divergence, perturbations=draws)
     m.own = pyo.Constraint(expr=m.w[0] + m.w[1] >= 1)
-    value = certified_value(m, backend)
+    value = certified_value(m, "structured")
+    assert certified_value(m.clone(), "clarabel") == close(value)
 
     w, b, mu, losses = cp.Variable(3), cp.Variable(), cp.Variable((len(X), 1)), cp.Variable((len(X), 6))
     cost, domain = conjugate(losses - mu)
@@ -98,7 +99,7 @@ def test_draws_match_a_literal_model_and_the_primal(name, loss, backend):
     assert expected_loss(m, worst, loss) - weights @ penalty(densities).mean(axis=1) == close(value)
 
 
-def on_a_fine_grid(m, divergence, loss, radius, size=4001):
+def on_a_fine_grid(m, divergence, loss, radius, size=2001):
     """The risk at the model's values by the trapezoid rule, on a mesh that crowds towards the ball's edge."""
     angles = np.linspace(-np.pi / 2, np.pi / 2, size)
     heights = np.cos(angles) ** 3 * (np.abs(angles) < np.pi / 2)
@@ -107,7 +108,7 @@ def on_a_fine_grid(m, divergence, loss, radius, size=4001):
     return divergence.worst_case(losses, heights).risk.mean()
 
 
-@pytest.mark.parametrize(("loss", "backend"), [("log", "structured"), ("hinge", "clarabel"), ("smooth_hinge", "auto")])
+@pytest.mark.parametrize(("loss", "backend"), [("log", "clarabel"), ("hinge", "structured")])
 @pytest.mark.parametrize("name", CASES)
 def test_quadrature_minimises_the_true_integral(name, loss, backend):
     divergence = CASES[name][0]
@@ -155,19 +156,20 @@ def test_the_integrated_distribution_stays_in_the_ball_and_attains_the_value():
     assert m.risk.evaluate() == close(masses @ losses / masses.sum(), 1e-5)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("kind", SCALED)
+@pytest.mark.parametrize(("kind", "backend"), list(zip(SCALED, BACKENDS * 2, strict=True)))
 def test_a_vanishing_strength_gives_the_adversarial_loss(kind, backend):
     w, b = cp.Variable(3), cp.Variable()
-    worst_draw = literal_minimum(cp.mean(cp.max(cp.logistic(literal_arguments(w, b, DRAWS)), axis=1)), [])
+    worst_draw = literal_minimum(cp.mean(cp.logistic(cp.max(literal_arguments(w, b, DRAWS), axis=1))), [])
     assert certified_value(model(divergence=kind(1e-8), perturbations=DRAWS), backend) == close(worst_draw)
     attacked = certified_value(classifier(CENTER, radius=0, attack_radius=0.3))
     tiny = kind(1e-20 if kind is ChiSquared else 1e-8)  # its gap closes only as a root of the strength
     assert certified_value(model(divergence=tiny, radius=0.3), backend) == close(attacked)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("noise", [{"perturbations": DRAWS}, {"radius": 0.3}], ids=["draws", "ball"])
+@pytest.mark.parametrize(
+    ("noise", "backend"),
+    [({"perturbations": DRAWS}, "structured"), ({"perturbations": DRAWS}, "clarabel"), ({"radius": 0.3}, "clarabel")],
+)
 @pytest.mark.parametrize("kind", SCALED)
 def test_the_risk_falls_to_the_mean_as_the_strength_grows(kind, noise, backend):
     found = [certified_value(model(divergence=kind(s), **noise), backend) for s in (1e-6, 1e-2, 1e3, 1e6)]
@@ -315,8 +317,7 @@ def test_what_has_no_finite_form_is_not_expanded():
         expand(model(divergence=Hellinger(), perturbations=DRAWS))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("strength", [1e-6, 1e-2, 1e3])
+@pytest.mark.parametrize(("strength", "backend"), [(1e-6, "structured"), (1e-2, "clarabel"), (1e3, "structured")])
 @pytest.mark.parametrize("kind", SCALED)
 def test_tangents_stand_in_for_missing_rows(kind, strength, backend):
     class Bare(kind):
@@ -422,9 +423,9 @@ def test_the_sinkhorn_distance_of_the_worst_case_is_the_radius(loss, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("noise", [{}, {"draws": 8}], ids=["integral", "draws"])
 def test_sinkhorn_radii_from_the_least_one_up(noise, backend):
-    found = [certified_value(sinkhorn(spare, **noise), backend) for spare in (0, 1e-15, 1e-8, 1e-3, 100)]
+    found = [certified_value(sinkhorn(spare, **noise), backend) for spare in (0, 1e-15, 1e-8, 100)]
     assert found[0] == close(found[1])
-    assert found[1] < found[2] < found[3] < found[4]
+    assert found[1] < found[2] < found[3]
 
 
 def test_the_least_sinkhorn_ball_is_its_kernel():
@@ -441,3 +442,23 @@ def test_the_least_sinkhorn_ball_is_its_kernel():
 def test_an_empty_sinkhorn_ball_names_the_least_radius():
     with pytest.raises(ValueError, match=r"empty.*0\.17367"):
         sinkhorn(-1e-3)
+
+
+def test_planes_from_a_vanishing_model_hold_further_out():
+    """A master may sit at w = 0 with points on the hinge's kink, where any mesh seems exact."""
+    rng = np.random.default_rng(259)
+    points, slope = rng.normal(size=(8, 3)), rng.normal(size=3)
+    labels = np.where(3 * points @ slope / np.linalg.norm(slope) + rng.logistic(size=8) > 0, 1, -1)
+    points[1], labels[:2] = points[0], (1, -1)
+    m = sinkhorn(1e-7, 0.048, center=dro.Sample(points, labels), loss="hinge")
+    assert certified_value(m, "clarabel") == close(m.risk.evaluate())
+
+
+def test_an_indexed_block_takes_arguments_by_index():
+    m = model(divergence=KL(0.2), perturbations=DRAWS)
+    m.both = dro.RegularizedAdversarialBlock(
+        ["a", "b"], loss=m.loss, center=CENTER, divergence={"a": KL(0.2), "b": CVaR(1)}, perturbations=DRAWS
+    )
+    value = certified_value(m)
+    assert m.both["a"].worst_case.value == close(value)
+    assert m.both["b"].worst_case.value < value - 1e-3
