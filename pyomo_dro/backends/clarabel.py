@@ -41,7 +41,11 @@ class ClarabelBackend(Backend):
             value = float(values @ (quadratic @ values) / 2 + linear @ values + offset)
             lagrangian = value - float(duals @ (form.matrix @ values + form.constant))
             bound = dual_bound(lagrangian, float(np.abs(residual) @ np.abs(values)))
-            if np.isfinite(values).all() and found.iterations and bound >= best.lower_bound:
+            if (
+                np.isfinite(values).all()
+                and (found.iterations or status == Status.OPTIMAL)
+                and bound >= best.lower_bound
+            ):
                 best = Outcome(status, values[: program.size], bound, form.split(duals), found.iterations)
             if status == Status.TIME_LIMIT or request.seconds_left == 0:
                 best.status = Status.TIME_LIMIT

@@ -62,7 +62,7 @@ class GurobiBackend(GrowingBackend):
     def run(self, columns: Columns, squares: Affine, request: Request) -> Answer:
         model, variables = self.model, self.variables
         variables.LB, variables.UB = columns.lower, columns.upper
-        variables.VType = np.where(columns.integer, "I", "C")
+        model.setAttr("VType", variables.tolist(), np.where(columns.integer, "I", "C").tolist())
         root, shift = squares.to_sparse(variables.size), squares.constants()
         quadratic = root.T @ root if squares.size else None
         linear, offset = columns.cost + 2 * shift @ root, columns.offset + shift @ shift

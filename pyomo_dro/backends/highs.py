@@ -35,6 +35,8 @@ SETTINGS = {
     "mip_feasibility_tolerance": 10 * TOLERANCE,
     "small_matrix_value": 1e-12,
 }
+WITH_INCUMBENT = {"mip_heuristic_run_rins": False, "mip_heuristic_run_rens": False, "mip_allow_restart": False}
+"""What is left is mostly the proof, which these only delay."""
 
 
 class HighsBackend(GrowingBackend):
@@ -56,6 +58,7 @@ class HighsBackend(GrowingBackend):
         _set_columns(highs, columns)
         if columns.hint is not None:
             highs.setSolution(len(columns.hint[0]), *columns.hint)
+            self._set(**WITH_INCUMBENT)
         self._set(mip_rel_gap=request.gap, mip_abs_gap=request.gap)
         for _ in range(2):
             # The simplex method's clock runs on from one call to the next.

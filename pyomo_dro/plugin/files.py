@@ -56,6 +56,8 @@ def export(model: Any, path: str | PathLike[str]) -> dict[str | int, Any]:
         elif program.squares.size or not all(isinstance(f, Equal | NonNegative) for f in program.constraints):
             raise UnsupportedModelError(f"The model is not linear, so {suffix} cannot hold it: write .cbf or .ptf.")
         else:
+            if offset := float(program.objective.constants()[0]):  # readers disagree about a bare constant
+                program.objective += offset * (program.variables(lower=1.0, upper=1.0) - 1)
             names = _names(variables, program.size)
             highs.write(program, draft, names, maximise)
         shutil.copyfile(draft, path)

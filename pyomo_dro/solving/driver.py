@@ -15,6 +15,7 @@ from pyomo_dro.solving.loop import Loop, Run
 from pyomo_dro.solving.master import Master
 from pyomo_dro.solving.options import Options
 from pyomo_dro.solving.problem import Problem, Risk
+from pyomo_dro.solving.rays import without_objective
 from pyomo_dro.solving.report import Solution
 from pyomo_dro.solving.tree import Tree
 
@@ -72,7 +73,11 @@ def _search_integers(search: IntegerLoop) -> Status:
     options, core, master, solution = search.run.options, search.problem.core, search.master, search.solution
     backend, program = search.backends[0], master.program()
     if not backend.takes_integers:
-        return Tree(search).run(options.max_rounds)
+        status = Tree(search).run(options.max_rounds)
+        if status == Status.UNBOUNDED:  # the relaxation is, and so the model is if it has any point
+            status = _search(Problem(without_objective(core), search.problem.risks), search.run).status
+            return Status.UNBOUNDED if status == Status.OPTIMAL else status
+        return status
     # With few choices and much data, thousands of relaxations take less time than one mixed-integer master.
     few = core.integer.sum() <= FEW_INTEGERS and ((core.upper - core.lower)[core.integer] <= 1).all()
     if options.backend == "auto" and few and sum(family.size for family in program.constraints) >= MANY_ROWS:

@@ -10,13 +10,15 @@ import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends import LicenceLimitError, Outcome, Request, Status
+from pyomo_dro.backends.clarabel import ClarabelBackend
+from pyomo_dro.backends.structured import StructuredBackend
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.program import Program
 from pyomo_dro.solving.master import Master
 from pyomo_dro.solving.options import Options
 from pyomo_dro.solving.outer import Outer
 from pyomo_dro.solving.problem import Problem
-from pyomo_dro.solving.rays import Rays
+from pyomo_dro.solving.rays import Rays, without_objective
 from pyomo_dro.solving.report import Round, Solution
 
 ROUGH = 1e-3
@@ -64,12 +66,12 @@ class Loop:
             self.record(self.backends[0].name, program, outcome.iterations)
             if solution.gap <= gap or solution.lower_bound >= cutoff:
                 return Status.OPTIMAL
-            if outcome.status == Status.INFEASIBLE and solution.values is None and len(self.backends) == 1:
+            if solution.values is None and not grown and self._is_infeasible(program, outcome):
                 return Status.INFEASIBLE
             if outcome.status == Status.TIME_LIMIT or self.run.is_over:
                 return Status.TIME_LIMIT
-            if unbounded and not grown:
-                if not self.rays.look_further():
+            if unbounded and (not grown or self.rays.is_confirmed_by(solution.upper_bound)):
+                if not self.rays.look_further(solution.upper_bound):
                     return Status.UNBOUNDED
             elif grown and (outcome.status == Status.OPTIMAL or excess > gap):
                 accuracy = min(accuracy, max(final, min(excess, solution.gap) / 30))
@@ -124,6 +126,12 @@ class Loop:
             if report.rounds == 1 or self._shows_log():
                 print(Round.heading())
             print(report.history[-1].line(), flush=True)
+
+    def _is_infeasible(self, program: Program, outcome: Outcome) -> bool:
+        """The structured back end can only suspect it, so Clarabel has the last word."""
+        if isinstance(self.backends[0], StructuredBackend) and outcome.status in (Status.INFEASIBLE, Status.STALLED):
+            outcome = ClarabelBackend().solve(without_objective(program), Request(ROUGH, self.run.deadline))
+        return outcome.status == Status.INFEASIBLE
 
     def _shows_log(self) -> bool:
         """The back end's own log is shown where it is likely to be called once."""
