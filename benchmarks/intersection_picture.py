@@ -18,7 +18,7 @@ RADIUS = 0.15
 def main():
     centers = [dro.Sample(*arrays) for arrays in synthetic_pair(20, 40, 10)]
     distance = dro.wasserstein_distance(*centers, dro.Metric(2, LABEL_COST))
-    second_radii = distance - RADIUS + 2 * RADIUS * np.linspace(0, 1, 13) ** 2
+    second_radii = distance - RADIUS + 2 * RADIUS * np.linspace(0, 1, 9) ** 2
     figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     alone = certified(ball_model(centers[0], RADIUS, label_cost=LABEL_COST))
     axes.axhline(alone, color="0.6", linewidth=5, alpha=0.5, label="first ball alone")

@@ -44,7 +44,7 @@ def best_plan(
     With `sharpen`, `gains` need only hold upper bounds: those that matter are replaced, in place, by true values.
     """
     flat, width, nodes = gains.reshape(-1), gains.shape[1], sum(gains.shape)
-    pairs, budget = np.unique(start), 4 * nodes
+    pairs, budget, reached = np.unique(start), 4 * nodes, -np.inf
     if sharpen is not None:
         flat[pairs] = sharpen(pairs, np.full(len(pairs), -np.inf))
     while True:
@@ -62,11 +62,18 @@ def best_plan(
             found, budget = found[flat[found] > floors], min(2 * budget, 200 * nodes)
             if len(found):
                 break
+        value = float(weights[0] @ first + weights[1] @ second)
         if not len(found):
-            bound = float(weights[0] @ first + weights[1] @ second) + largest
-            close = pairs if len(pairs) <= 2 * nodes else pairs[np.argpartition(room, 2 * nodes)[: 2 * nodes]]
-            return Plan(used, masses, bound, (first, second), np.union1d(used, close))
+            return Plan(
+                used, masses, value + largest, (first, second), np.union1d(used, _least(pairs, room, 2 * nodes))
+            )
+        if value > reached + noise:  # dropping pairs only after progress cannot cycle
+            pairs, reached = np.concatenate([used, _least(pairs, room, 2 * nodes + 6 * min(gains.shape))]), value
         pairs = np.union1d(pairs, found)
+
+
+def _least(pairs: Indices, room: Vector, count: int) -> Indices:
+    return pairs if len(pairs) <= count else pairs[np.argpartition(room, count)[:count]]
 
 
 def _network_simplex(
