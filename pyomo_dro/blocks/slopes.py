@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.repn import generate_standard_repn
 
+from pyomo_dro.arrays import Vector
 from pyomo_dro.blocks.columns import Columns, entries
 from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.errors import UnsupportedModelError
@@ -62,10 +64,13 @@ def read_pieces(inputs: Inputs, terms: Sequence[Sequence[Piece]], sample: Sample
             column_of.append(column)
             members.append(member)
     slopes, known = _vector(inputs, members, "slopes")
-    offsets, _ = _vector(inputs, [piece.offset for _, piece in flat], "offsets")
+    constants = [piece.offset for _, piece in flat]
+    offsets, _ = _vector(inputs, constants, "offsets")
     places = np.array(piece_of, np.intp), np.array(column_of, np.intp)
     term_of = np.array([term for term, _ in flat], np.intp)
-    return Pieces(slopes, known, *places, len(position), offsets, term_of, np.zeros(len(flat)))
+    return Pieces(
+        slopes, known, *places, len(position), offsets, term_of, np.zeros(len(flat)), _sizes(members), _sizes(constants)
+    )
 
 
 def _by_position(piece: Piece, sample: Sample, position: dict[Hashable, int]) -> dict[int, Any]:
@@ -84,7 +89,13 @@ def _by_position(piece: Piece, sample: Sample, position: dict[Hashable, int]) ->
     return {position[name]: member for name, member in slope.items()}
 
 
-def _vector(inputs: Inputs, members: list[Any], name: str) -> tuple[Affine, Any]:
+def _sizes(members: list[Any]) -> Vector:
+    """How large each member can be if its variables are of size 1."""
+    forms = (generate_standard_repn(member, quadratic=False) for member in members)
+    return np.array([abs(form.constant) + sum(map(abs, form.linear_coefs)) for form in forms], float)
+
+
+def _vector(inputs: Inputs, members: list[Any], name: str) -> tuple[Affine, Vector]:
     """The members as an expression in which numbers and Params are constants, and their values or NaN."""
     varies = np.array([getattr(member, "is_potentially_variable", bool)() for member in members], bool)
     known = np.array([np.nan if free else pyo.value(m) for m, free in zip(members, varies, strict=True)], float)

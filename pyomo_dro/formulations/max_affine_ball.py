@@ -51,7 +51,7 @@ class SharedBall(RowGenerator):
         self.movable = np.flatnonzero(np.isfinite(costs.features[pieces.column_of]) & (radius > 0))
         self.columns = pieces.column_of[self.movable]
         self.unit = pieces.unit(self.X)
-        self.slope_unit = float((pieces.sizes / costs.features[pieces.column_of]).max(initial=0.0))
+        self.slope_unit = pieces.slope_unit(costs.features)
 
     def first_rows(self, program: Program) -> Affine:
         pieces, weights = self.pieces, self.center.weights

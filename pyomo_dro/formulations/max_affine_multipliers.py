@@ -34,9 +34,10 @@ class Multipliers:
         (count, faces), self.chosen, self.order = room.shape, chosen, dual_order(space.order)
         slopes = pieces.entries.premultiplied(pieces.scatter(space.movable, 1 / (unit * space.costs)))
         residuals = slopes[(chosen[:, None] * space.width + np.arange(space.width)).ravel()]
+        self.length = unit / pieces.slope_unit(space.all_costs)
         self.gains, self.of_faces, shares = Affine(count), Affine(0), []
         if faces:
-            start = 1 / (faces * (room + (room.mean() or 1.0)))
+            start = 1 / (faces * (room + (room.mean() or self.length)))
             self.of_faces = program.variables(room.size, start=start.ravel(), lower=0)
             self.gains += self.of_faces.premultiplied(by_blocks(room))
             residuals -= self.of_faces.premultiplied(sp.kron(sp.eye_array(count), space.faces.T, format="csr"))
@@ -47,9 +48,10 @@ class Multipliers:
         self.vectors = [residuals, *shares]
 
     def limit(self, program: Program, prices: tuple[Affine, ...], weight: float) -> None:
-        count = len(self.chosen)
+        """Add the norms' rows, multiplied by the length of a typical move so that they are of size 1."""
+        count, length = len(self.chosen), self.length
         for vector, price in zip(self.vectors, prices, strict=True):
-            bound_norm(program, vector, self.order, price.broadcast(count), weight / count)
+            bound_norm(program, vector * length, self.order, price.broadcast(count) * length, weight / (count * length))
 
     def least_prices(self, values: Vector) -> list[float]:
         vectors = (vector(values).reshape(len(self.chosen), -1) for vector in self.vectors)

@@ -219,7 +219,7 @@ class ManhattanPairs(ConicPairs):
         self.rates = program.variables(2 * residuals.size, start=start)
         # The last limit is never in the way, and bounds the rates that no pair uses.
         for spare in (self.rates - stack([residuals, -residuals]) + dual.tilt, self.rates, 2 * dual.toll - self.rates):
-            program.add(NonNegative(spare, weight=0.1 * self.unit * self.centers.distance / self.rates.size))
+            program.add(NonNegative(spare * self.centers.distance, weight=0.1 * self.unit / self.rates.size))
         parts = (self.pieces.entries, self.pieces.offsets, self.threshold, self.rates, self.shared.of_faces)
         self.columns = np.unique(np.concatenate([term.columns for part in parts for term in part.terms]))
 

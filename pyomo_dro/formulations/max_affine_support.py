@@ -35,23 +35,24 @@ class ConicBall(RowGenerator):
         self.pool = Pool(program, self.pieces, self.space, self.unit)
         shared = self.pool.add(np.arange(count), np.tile(common, (count, 1)))
         self.is_exact = np.zeros((len(self.X), count), bool)
-        return self._base_rows(program, shared.gains[chosen] * fit[points], fuse=True)
+        return self._base_rows(program, shared.gains[chosen] * fit[points])
 
     def all_rows(self, program: Program) -> Affine:
         points, chosen = self.pieces.grid(len(self.X))
         self.pool = Pool(program, self.pieces, self.space, self.unit)
-        return self._base_rows(program, self.pool.add(chosen, self.room[points]).gains, fuse=False)
+        return self._base_rows(program, self.pool.add(chosen, self.room[points]).gains)
 
-    def _base_rows(self, program: Program, gains: Affine, fuse: bool) -> Affine:
+    def _base_rows(self, program: Program, gains: Affine) -> Affine:
         pieces, weights, pull = self.pieces, self.unit * self.center.weights, self.unit * self.radius
         points, chosen = pieces.grid(len(self.X))
         self.threshold = pieces.new_threshold(program, self.unit)
-        scores = pieces.scores(self.X, points, chosen, self.threshold) * (1 / self.unit) + gains
-        self.price = program.variables(start=2 * self.pool.least_prices(program.start)[0] + 1)
+        scores = fused(pieces.scores(self.X, points, chosen, self.threshold) * (1 / self.unit)) + gains
+        self.length = self.pool.batches[0].length
+        self.price = program.variables(start=2 * self.pool.least_prices(program.start)[0] + 5 / self.length)
         self.pool.batches[0].limit(program, (self.price,), pull)
         start = scores(program.start).reshape(pieces.count, -1).max(axis=0) + 1
         self.potentials = program.variables(len(weights), start=start, local=True)
-        spare = self.potentials[points] - (fused(scores) if fuse else scores)
+        spare = self.potentials[points] - scores
         program.add(NonNegative(spare, weight=weights[points] / pieces.count))
         return weights @ self.potentials + pull * self.price
 
@@ -119,9 +120,11 @@ class MaximumBoxBall(EuclideanBoxBall):
         if not len(self.movable):
             return total
         slopes = pieces.entries[self.movable] * (1 / (self.unit * self.costs.features[pieces.column_of[self.movable]]))
-        self.sizes = program.variables(slopes.size, start=np.abs(slopes(program.start)) + 0.5 / slopes.size)
+        self.sizes = program.variables(
+            slopes.size, start=np.abs(slopes(program.start)) + 0.5 / (slopes.size * self.length)
+        )
         for side in (slopes, -slopes):
-            program.add(NonNegative(self.sizes - side, weight=0.1 * self.unit / slopes.size))
+            program.add(NonNegative((self.sizes - side) * self.length, weight=0.1 * self.unit / slopes.size))
         parts = (pieces.entries, pieces.offsets, self.threshold, self.price, self.sizes)
         self.columns = np.unique(np.concatenate([term.columns for part in parts for term in part.terms]))
         # One move for each piece keeps the sizes bounded.

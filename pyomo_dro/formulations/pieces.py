@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,7 +17,7 @@ class Pieces:
     """`MaxAffine` on expressions. Only the slopes that are not plainly zero are held, sorted by piece.
 
     The slope `entries[e]` is that of the piece `piece_of[e]` in the column `column_of[e]`. `known[e]` is its value
-    if it is a number, and NaN otherwise.
+    if it is a number, and NaN otherwise. `sizes` and `offset_sizes` are guesses at magnitudes, for scaling.
     """
 
     entries: Affine
@@ -29,6 +28,8 @@ class Pieces:
     offsets: Affine
     term_of: Indices
     shifts: Vector
+    sizes: Vector
+    offset_sizes: Vector
 
     @property
     def count(self) -> int:
@@ -38,11 +39,6 @@ class Pieces:
     def term_count(self) -> int:
         return int(self.term_of[-1]) + 1
 
-    @cached_property
-    def sizes(self) -> Vector:
-        """A guess at each entry's size, for scaling."""
-        return np.where(np.isnan(self.known), 1.0, np.abs(self.known))
-
     def at(self, values: Vector) -> MaxAffine:
         slopes = np.zeros((self.count, self.width))
         slopes[self.piece_of, self.column_of] = self.entries(values)
@@ -51,7 +47,11 @@ class Pieces:
     def unit(self, X: Vector) -> float:
         """A guess at the size of a piece on the points `X`. Rows are divided by it."""
         sizes = np.bincount(self.piece_of, self.sizes * np.abs(X).mean(axis=0)[self.column_of], self.count)
-        return max(1.0, float((sizes + np.abs(self.offsets.constants())).mean()))
+        return max(1.0, float((sizes + self.offset_sizes).mean()))
+
+    def slope_unit(self, costs: Vector) -> float:
+        """A guess at the steepest slope per unit of transport cost, given the cost of each column."""
+        return float((self.sizes / costs[self.column_of]).max(initial=0.0)) or 1.0
 
     def new_threshold(self, program: Program, unit: float) -> Affine:
         return unit * program.variables() if self.shifts.any() else Affine(1)
@@ -100,6 +100,8 @@ class Pieces:
             pick(self.offsets, sources, factors),
             np.zeros(len(sources), np.intp),
             shifts,
+            self.sizes[kept] * factors[piece_of],
+            self.offset_sizes[sources] * factors,
         )
 
 

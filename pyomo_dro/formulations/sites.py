@@ -28,7 +28,7 @@ class Space:
     """The support, as ``faces @ move <= room(X)``."""
 
     def __init__(self, costs: Costs, region: Region) -> None:
-        self.order, self.region = costs.norm, region
+        self.order, self.region, self.all_costs = costs.norm, region, costs.features
         self.movable = np.flatnonzero(np.isfinite(costs.features))
         self.costs, self.width = costs.features[self.movable], len(self.movable)
         matrix, limits = region.faces()
