@@ -36,13 +36,13 @@ def test_rules_match_their_literal_models(norm, rule):
 
 @pytest.mark.parametrize("norm", NORMS)
 def test_approximations_are_ordered(norm):
-    centers, metric = two_samples((5, 8), 2, seed=1), dro.Metric(norm, 2.0)
+    centers, metric = two_samples((8, 14), 3, seed=1), dro.Metric(norm, 2.0)
     radii = radii_for(centers, metric)
-    rules = [("exact", 1), ("affine", 6), ("affine", 2), ("affine", 1), ("static", 1)]
+    rules = [("exact", 1), ("affine", 8), ("affine", 2), ("affine", 1), ("static", 1)]
     found = [optimum(centers, radii, metric, approximation=name, segments=count) for name, count in rules]
     found.append(min(one_ball(center, radius, metric) for center, radius in zip(centers, radii, strict=True)))
     assert (np.diff(found) > -2e-6).all()
-    assert found[1] - found[0] < 0.2 * (found[3] - found[0])
+    assert found[1] - found[0] < 0.1 * (found[3] - found[0])
     assert found[0] < found[-1] - 1e-3
 
 
