@@ -18,7 +18,7 @@ from pyomo_dro.solving.master import Master
 from pyomo_dro.solving.options import Options
 from pyomo_dro.solving.outer import Outer
 from pyomo_dro.solving.problem import Problem
-from pyomo_dro.solving.rays import Rays, without_objective
+from pyomo_dro.solving.rays import Rays, has_run_off, second_opinion, without_objective
 from pyomo_dro.solving.report import Round, Solution
 
 ROUGH = 1e-3
@@ -147,6 +147,11 @@ class Loop:
                 program = exact if self.outer is None else self.outer.program.copy()
                 request = Request(accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals)
                 outcome = backend.solve(program, request)
+                if len(self.backends) > 1 and has_run_off(outcome):
+                    self._next_backend()
+                    continue
+                if isinstance(backend, StructuredBackend) and has_run_off(outcome):
+                    outcome = second_opinion(outcome, program, request)
                 if outcome.status != Status.UNBOUNDED:
                     return program, outcome, False
                 return program, *self.rays.follow(backend, program, exact, replace(request, verbose=False))

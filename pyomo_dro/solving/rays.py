@@ -75,3 +75,17 @@ def without_objective(program: Program) -> Program:
     flat = program.copy()
     flat.objective, flat.squares = Affine(1), Affine(0)
     return flat
+
+
+def has_run_off(outcome: Outcome) -> bool:
+    """Whether a back end found the master unbounded, or stalled so far out that it probably is."""
+    far = outcome.values is not None and np.abs(outcome.values).max(initial=0.0) > REACHES[2]
+    return outcome.status == Status.UNBOUNDED or (outcome.status == Status.STALLED and bool(far))
+
+
+def second_opinion(outcome: Outcome, program: Program, request: Request) -> Outcome:
+    """Let Clarabel decide whether a master is unbounded, where a back end has no certificate of that."""
+    verdict = ClarabelBackend().solve(program, Request(1e-3, request.deadline))
+    if verdict.status in (Status.UNBOUNDED, Status.INFEASIBLE):
+        return verdict
+    return Outcome(Status.STALLED, outcome.values, iterations=outcome.iterations)
