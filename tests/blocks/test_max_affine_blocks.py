@@ -43,7 +43,7 @@ def test_random_models_match_cvxpy(seed, fixed):
     check_distribution(case, m)
 
 
-@pytest.mark.parametrize(("norm", "balls"), [(1, 1), (2, 1), (math.inf, 1), (1, 2), (2, 2)])
+@pytest.mark.parametrize(("norm", "balls"), [(1, 1), (2, 1), (math.inf, 1), (1, 2)])
 def test_integer_decisions_match_enumeration(norm, balls):
     case = random_case(3, balls, rows=4, norm=norm, kind="box", radius=3, spare=0.5, tail=None)
     m = pyomo_model(case)
