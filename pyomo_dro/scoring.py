@@ -80,7 +80,7 @@ def attacked_loss(
     predicted, coef = np.ravel(model.predict(X)), np.atleast_2d(to_dense(model.coef_))
     if len(coef) != 1:
         raise ValueError(f"The model has {len(coef)} targets, and attacked_loss takes one.")
-    function = residual_loss(loss, **{name: own[name] for name in ("threshold", "epsilon", "quantile") if name in own})
+    function = residual_loss(loss, own.get("threshold_", 1.0), own.get("epsilon_", 0.1), own.get("quantile", 0.5))
     residuals = tables.read_column(y, "y", len(predicted)).astype(float) - predicted
     return _mean(function.attacked(residuals, threat.gains(coef)[0]), sample_weight)
 
@@ -126,9 +126,10 @@ def class_losses(scores: Vector, coef: Vector, classes: Any, y: Any, attack: Att
     return np.asarray(margin_loss(loss).value(attack.gains(coef) - signs * scores).mean(axis=1))
 
 
-def residual_loss(name: str, threshold: float = 1.0, epsilon: float = 0.1, quantile: float = 0.5) -> ResidualLoss:
+def residual_loss(name: str, threshold: float, epsilon: float, quantile: float) -> ResidualLoss:
     """The regression loss that `RobustRegressor` knows by this name."""
-    quantile = numbers.current(quantile, "quantile")
+    if not 0 < numbers.current(quantile, "quantile") < 1:
+        raise ValueError(f"quantile must lie strictly between 0 and 1, but is {quantile}.")
     named = {
         "absolute": KinkedLoss(),
         "huber": HuberLoss(numbers.positive(threshold, "threshold")),
@@ -156,8 +157,10 @@ def _last_step(estimator: Any, X: Any) -> tuple[Any, Any]:
 def _judged(model: Any, X: Any, y: Any) -> tuple[Vector, Vector, Any, Any]:
     scores = np.asarray(model.decision_function(X))
     y = tables.read_column(y, "y", len(scores))
-    if not set(y.tolist()) & set(model.classes_.tolist()):
-        raise ValueError(f"y has none of the classes {model.classes_.tolist()}.")
+    classes, labels = model.classes_.tolist(), set(y.tolist())
+    if labels.isdisjoint(classes) or len(labels) == len(classes) == 2:  # otherwise a new label is just a rare class
+        for label in labels.difference(classes):
+            raise ValueError(f"y has the label {label!r}, which is not one of the model's classes {classes}.")
     return scores.reshape(len(y), -1), np.atleast_2d(to_dense(model.coef_)), model.classes_, y
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +15,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.estimators.features import Features, read_features
 from pyomo_dro.estimators.problem import Design, Fit
-from pyomo_dro.maths import tables
+from pyomo_dro.maths import numbers, tables
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The arguments of `fit`, checked."""
+    """The arguments of `fit`, checked. A weight is the number of observations that its row stands for."""
 
     features: Features
     y: NDArray[Any]
@@ -73,7 +74,10 @@ class RobustLinearModel(BaseEstimator):  # type: ignore[misc]
         weights, mask = tables.read_weights(sample_weight, len(y)), read_mask(auxiliary, len(y))
         if not weights[~mask].any():
             raise ValueError("Every row is auxiliary or has the weight zero, so there is no real data.")
-        return Rows(features, y, weights, mask)
+        if sample_weight is not None:  # weights that are shares of 1 do not make a sample small
+            given = np.asarray(sample_weight, float).ravel()
+            return Rows(features, y, given if given.sum() >= np.count_nonzero(given) else _mean_one(weights), mask)
+        return Rows(features, y, np.ones(len(y)), mask)
 
     def _load(self, design: Design, fits: Sequence[Fit]) -> None:
         self.coef_: Any = np.array([fit.coef for fit in fits])
@@ -90,6 +94,21 @@ class RobustLinearModel(BaseEstimator):  # type: ignore[misc]
     def _scores_of(self, X: Any) -> Vector:
         check_is_fitted(self)
         return self._scores(read_features(self, X, fitting=False))
+
+
+def chosen_radius(radius: Any, count: float, share: float = 0.5) -> float:
+    """ "auto" is 0.6 standard errors of a proportion `share` among `count` observations.
+
+    The loss's gradient at a constant model has one such error per column, and the model stays constant only if the
+    radius exceeds that gradient's norm. So a rare class or a large sample gets a small radius.
+    """
+    if isinstance(radius, str) and radius == "auto":
+        return 0.6 * math.sqrt(share * (1 - share) / count)
+    return numbers.nonnegative(radius, "radius")
+
+
+def _mean_one(weights: Vector) -> Vector:
+    return weights * np.count_nonzero(weights)
 
 
 def _holds_numbers(y: NDArray[Any]) -> bool:

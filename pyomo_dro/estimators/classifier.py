@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.estimators.base import RobustLinearModel, Rows
+from pyomo_dro.estimators.base import RobustLinearModel, Rows, chosen_radius
 from pyomo_dro.estimators.one_versus_rest import Candidate, OneVersusRest
 from pyomo_dro.maths.losses import LogLoss, margin_loss
 from pyomo_dro.maths.sample import Sample
@@ -91,7 +91,8 @@ class RobustClassifier(LinearClassifier):
     loss
         "log", "hinge", "smooth_hinge" or a `MarginLoss`.
     radius
-        The mean transport cost that nature may spend on each row.
+        The mean transport cost that nature may spend on each row. "auto" is ``0.6 * sqrt(p * (1 - p) / N)``, for
+        ``N`` rows of which the rarest class has the share ``p``.
     norm, label_cost, category_cost, category_exponent
         As in `Metric`.
     feature_cost
@@ -124,6 +125,8 @@ class RobustClassifier(LinearClassifier):
     coef_, level_coef_, intercept_
         A row for each model: one for two classes, else one per class. Their columns are `numeric_columns_` and
         `levels_`. A level that was not in the training rows counts as its column's mean there.
+    radius_
+        The radius as a number.
     worst_case_loss_, model_, results_
         The certified worst case without any penalty, the Pyomo model, and the solver's results. With more than
         two classes, one for each.
@@ -133,7 +136,7 @@ class RobustClassifier(LinearClassifier):
         self,
         loss: Any = "log",
         *,
-        radius: float = 0.003,
+        radius: Any = "auto",
         norm: float = 2,
         label_cost: float = math.inf,
         feature_cost: Any = None,
@@ -161,6 +164,8 @@ class RobustClassifier(LinearClassifier):
         Being rows of `X`, they go through the same steps of a pipeline as the real ones.
         """
         rows = self._read(X, y, sample_weight, auxiliary).counted()
-        candidate = Candidate(self.radius, self.auxiliary_share, self.auxiliary_radius)
-        self._solve(OneVersusRest(self, rows, self.label_cost), candidate)
+        problem, real = OneVersusRest(self, rows, self.label_cost), ~rows.auxiliary
+        counts = np.bincount(np.searchsorted(problem.classes, rows.y[real]), rows.weights[real])
+        self.radius_ = chosen_radius(self.radius, counts.sum(), counts.min() / counts.sum())
+        self._solve(problem, Candidate(self.radius_, self.auxiliary_share, self.auxiliary_radius))
         return self

@@ -93,7 +93,8 @@ def _is_categorical(series: Any) -> bool:
     if series.dtype.is_temporal():
         raise TypeError(f"The column {series.name!r} holds times. Convert it, or list it in `categorical_features`.")
     if series.dtype in (nw.Object, nw.String):  # pandas may hold numbers as objects
-        return not all(isinstance(v, Number | np.bool_) for v in series.to_list() if not tables.is_missing(v))
+        kinds = {type(value) for value in series.to_list() if not tables.is_missing(value)}
+        return not kinds or not all(issubclass(kind, Number | np.bool_) for kind in kinds)
     return not series.dtype.is_numeric() and series.dtype != nw.Boolean
 
 

@@ -44,9 +44,8 @@ class OneVersusRest:
         for label in np.setdiff1d(rows.y[rows.auxiliary], self.classes).tolist():
             raise ValueError(f"The auxiliary rows have the class {label!r}, which the real rows lack.")
         self.design = Design.of(estimator, rows.features, rows.weights, rows.auxiliary)
-        self.metric = Metric(
-            estimator.norm, label_cost, self.design.feature_cost, estimator.category_cost, estimator.category_exponent
-        )
+        cost = None if estimator.feature_cost is None else self.design.feature_cost
+        self.metric = Metric(estimator.norm, label_cost, cost, estimator.category_cost, estimator.category_exponent)
         self.positives = self.classes.tolist()[len(self.classes) == 2 :]
         self.centers = [self._center(label, ~rows.auxiliary) for label in self.positives]
         self.built: dict[bool, list[Any]] = {}
@@ -54,7 +53,6 @@ class OneVersusRest:
         """Those of the last solve."""
 
     def solve(self, candidate: Candidate) -> list[Fit]:
-        radius = numbers.nonnegative(candidate.radius, "radius")
         wanted = candidate.auxiliary_share != 0 or candidate.auxiliary_radius is not None
         two_balls = wanted and bool(self.rows.auxiliary.any())
         if two_balls not in self.built:
@@ -62,7 +60,7 @@ class OneVersusRest:
             self.built[two_balls] = [self._model(label, center, two_balls) for label, center in pairs]
         self.models = self.built[two_balls]
         for m in self.models:
-            m.radii.store_values(dict(enumerate(candidate.radii(m.distance) if two_balls else [radius])))
+            m.radii.store_values(dict(enumerate(candidate.radii(m.distance) if two_balls else [candidate.radius])))
         return [certified_fit(m, self.design, self.estimator.solver_options) for m in self.models]
 
     def _center(self, label: Any, mask: Any) -> Sample:

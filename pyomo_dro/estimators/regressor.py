@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from pyomo_dro.arrays import Vector
 from pyomo_dro.blocks import regression
 from pyomo_dro.blocks.ball import WassersteinBallBlock
-from pyomo_dro.estimators.base import RobustLinearModel, Rows
+from pyomo_dro.estimators.base import RobustLinearModel, Rows, chosen_radius
 from pyomo_dro.estimators.problem import Design, certified_fit, complete, linear_model
 from pyomo_dro.maths import numbers
 from pyomo_dro.maths.metric import Metric, by_column
@@ -32,7 +32,10 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
     loss
         "absolute", "huber", "epsilon_insensitive" or "pinball".
     threshold, epsilon, quantile
-        The parameters of the last three, in that order. The first two are in the units of `y`.
+        The parameters of the last three, in that order. The first two are in the units of `y`. By default they are
+        1 and 0.1 times the targets' median distance from their median; `threshold_` and `epsilon_` hold the numbers.
+    radius
+        "auto" is ``0.3 / sqrt(N)``, and ``0.6 * sqrt(quantile * (1 - quantile) / N)`` for the pinball loss.
     label_cost
         The cost of moving `y` by one of its own units.
     category_cost
@@ -44,7 +47,7 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
         self,
         loss: str = "absolute",
         *,
-        radius: float = 0.003,
+        radius: Any = "auto",
         norm: float = 2,
         label_cost: float = math.inf,
         feature_cost: Any = None,
@@ -52,8 +55,8 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
         attack_radius: float = 0.0,
         attack_norm: float = 2,
         attack_scale: Any = None,
-        threshold: float = 1.0,
-        epsilon: float = 0.1,
+        threshold: float | None = None,
+        epsilon: float | None = None,
         quantile: float = 0.5,
         penalty: str | None = None,
         penalty_strength: float = 0.01,
@@ -67,20 +70,21 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         rows = self._read(X, y, sample_weight).counted()
-        residual_loss(self.loss, self.threshold, self.epsilon, self.quantile)
         design = Design.of(self, rows.features, rows.weights, rows.auxiliary)
         values = targets(Sample(np.empty((len(rows.y), 0)), rows.y))
         origin, unit = _target_units(values, rows.weights, self.fit_intercept)
-        m = linear_model(design, self.fit_intercept, origin, unit)
+        self.threshold_ = unit if self.threshold is None else self.threshold
+        self.epsilon_ = 0.1 * unit if self.epsilon is None else self.epsilon
+        residual_loss(self.loss, self.threshold_, self.epsilon_, self.quantile)  # checks them in the user's units
+        self.radius_ = chosen_radius(self.radius, rows.weights.sum(), self.quantile if self.loss == "pinball" else 0.5)
+        threshold, epsilon = self.threshold_ / unit, self.epsilon_ / unit
         block, parameters = {
             "absolute": (regression.AdversarialAbsoluteLossBlock, {}),
-            "huber": (regression.AdversarialHuberLossBlock, {"threshold": self.threshold / unit}),
-            "epsilon_insensitive": (
-                regression.AdversarialEpsilonInsensitiveLossBlock,
-                {"epsilon": self.epsilon / unit},
-            ),
+            "huber": (regression.AdversarialHuberLossBlock, {"threshold": threshold}),
+            "epsilon_insensitive": (regression.AdversarialEpsilonInsensitiveLossBlock, {"epsilon": epsilon}),
             "pinball": (regression.AdversarialPinballLossBlock, {"quantile": self.quantile}),
         }[self.loss]
+        m = linear_model(design, self.fit_intercept, origin, unit)
         m.loss = block(
             coef=[*m.w.values(), *m.g.values()],
             intercept=m.b if self.fit_intercept else None,
@@ -90,10 +94,10 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
             **parameters,
         )
         center = Sample(_with_dummies(design, rows), (values - origin) / unit, weights=rows.weights)
-        m.risk = WassersteinBallBlock(loss=m.loss, center=center, radius=self.radius, metric=self._metric(design, unit))
+        m.risk = WassersteinBallBlock(
+            loss=m.loss, center=center, radius=self.radius_, metric=self._metric(design, unit)
+        )
         complete(m, self)
-        # A Huber loss with a sharp bend is small in these units, and the gap is absolute below 1.
-        m.objective.expr = m.objective.expr / min(parameters.get("threshold", 1.0), 1.0)
         fit = certified_fit(m, design, self.solver_options, origin, unit)
         self._load(design, [fit])
         self.coef_, self.level_coef_, self.intercept_ = fit.coef, fit.level_coef, fit.intercept
@@ -106,9 +110,8 @@ class RobustRegressor(RegressorMixin, RobustLinearModel):  # type: ignore[misc]
 
     def _metric(self, design: Design, unit: float) -> Metric:
         columns, order = self.categorical_columns_, numbers.norm_order(self.norm, "norm")
-        costs = dict(
-            zip(columns, by_column(self.category_cost, columns, "category_cost", numbers.positive), strict=True)
-        )
+        prices = by_column(self.category_cost, columns, "category_cost", numbers.positive)
+        costs = dict(zip(columns, prices, strict=True))
         dummies = [costs[column] / 2 ** (1 / order) for column, _ in design.levels]  # a change moves two dummies
         return Metric(order, numbers.positive(self.label_cost, "label_cost") * unit, [*design.feature_cost, *dummies])
 

@@ -77,7 +77,7 @@ class RobustClassifierCV(LinearClassifier):
         loss: Any = "log",
         *,
         radii: Any = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1),
-        label_costs: Any = (1.0, math.inf),
+        label_costs: Any = (2.0, math.inf),
         auxiliary_shares: Any = (0.25, 0.75),
         cv: Any = 5,
         scoring: Any = None,
