@@ -116,7 +116,7 @@ class Iterate:
             duals[cones.family] = self.scale * np.concatenate([cones.dual[:, 0], cones.dual[:, 1:].ravel()])
         return duals
 
-    def advance(self, least_gap: float) -> Vector:
+    def advance(self, least_gap: float, refine: bool) -> Vector:
         """Take one step that aims no lower than `least_gap`, and return the change of `x`."""
         self._factorise()
         predicted = self._direction()
@@ -126,7 +126,7 @@ class Iterate:
             gap += float(np.vdot(cones.slack + reach * slack, cones.dual + reach * dual))
         # The gap must not close ahead of the infeasibility, or the iterates stick to the boundary.
         aim = min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility, least_gap))
-        step = self._direction(aim / self.total_share, predicted, reach)
+        step = self._direction(aim / self.total_share, predicted, reach, refine)
         del predicted
         change = self._move(step, self._longest(step, TO_BOUNDARY))
         self._measure()
@@ -157,7 +157,9 @@ class Iterate:
         self.system.add_square(self.squares, np.full(len(self.roots), 2 / self.scale))
         self.system.factorise()
 
-    def _direction(self, target: float = 0.0, predicted: Step | None = None, trust: float = 1.0) -> Step:
+    def _direction(
+        self, target: float = 0.0, predicted: Step | None = None, trust: float = 1.0, refine: bool = False
+    ) -> Step:
         """Newton's step towards ``slack * dual = target * share``. A short predictor earns less `trust`."""
         pull = self.ratio * self.residual
         if predicted is not None:
@@ -169,7 +171,13 @@ class Iterate:
         right = -self.cost
         for equalities, miss in zip(self.equalities, self.misses, strict=True):
             right[equalities.unknowns.selector] = -miss
-        values = self.system.solve(self._pulls(pull, cone_pulls), right)
+        step = self._step(self.system.solve(self._pulls(pull, cone_pulls), right), pull, cone_pulls)
+        if refine:
+            step = self._step(Values(step.values.x + self._correction(step)), pull, cone_pulls)
+        return step if predicted else step._replace(parts=[])
+
+    def _step(self, values: Values, pull: Vector, cone_pulls: list[Vector]) -> Step:
+        """The slacks' and duals' part of a step, given that of the variables."""
         parts = [rows.changes(values) for rows in self.rows]
         slope = np.empty(len(pull))
         for rows, span, changes in zip(self.rows, self.spans, parts, strict=True):
@@ -178,10 +186,23 @@ class Iterate:
         for cones, cone_pull in zip(self.cones, cone_pulls, strict=True):
             change = cones.apply(values)
             cone_steps.append((change - cones.residual, cone_pull - cones.stiffness(change) - cones.dual))
-        pull += self.ratio * slope
-        pull -= self.dual
+        dual = self.ratio * slope
+        dual += pull
+        dual -= self.dual
         slope += self.residual
-        return Step(values, parts if predicted else [], np.negative(slope, out=slope), pull, cone_steps)
+        return Step(values, parts, np.negative(slope, out=slope), dual, cone_steps)
+
+    def _correction(self, step: Step) -> Vector:
+        """Iterative refinement: solve again for what rounding left of the Newton equations."""
+        cone_duals = [cones.dual + dual for cones, (_, dual) in zip(self.cones, step.cones, strict=True)]
+        sums, right = self._pulls(self.dual + step.dual, cone_duals), -self.cost
+        for rows, span, changes in zip(self.rows, self.spans, step.parts, strict=True):
+            rows.add_curvature(sums, -self.dual[span], changes)
+        for equalities, miss in zip(self.equalities, self.misses, strict=True):
+            sums.add(equalities.reads, -step.values[equalities.unknowns])
+            right[equalities.unknowns.selector] = -miss - step.values.apply(equalities.reads, equalities.size)
+        sums.add(self.squares, -2 / self.scale * step.values.apply(self.squares, len(self.roots)))
+        return self.system.solve(sums, right).x
 
     def _longest(self, step: Step, fraction: float) -> float:
         """The step length. Short of the boundary, a few light rows may cross zero rather than block the rest."""

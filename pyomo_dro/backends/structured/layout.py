@@ -13,13 +13,15 @@ import scipy.sparse as sp
 from pyomo_dro.arrays import Indices, Matrix, is_sparse, to_dense
 from pyomo_dro.backends.structured.forms import ONE, Read, Source, simplest
 from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.program import Affine, Equal, Program, Term
+from pyomo_dro.program import Affine, Equal, Program, SecondOrder, Term
 
 LEAST_SAVING = 40
 """Eliminating fewer unknowns than this costs more than it saves."""
 MOST_UNKNOWNS = 15_000
 """The dense system then takes 1.8 GB."""
 MOST_UNKNOWNS_IF_SPARSE = 3_000
+MOST_STRANDED = 400
+"""Cones, and local variables that could not be eliminated: a sparse solver takes many of them in its stride."""
 
 
 class NotDiagonalError(Exception):
@@ -62,8 +64,10 @@ class Layout:
                 self.groups[number] = Source(columns, group=number)
 
     def check_size(self, unknowns: int) -> None:
-        mostly_sparse = self.choosy and unknowns > max(MOST_UNKNOWNS_IF_SPARSE, 2 * self.widest)
-        if unknowns > MOST_UNKNOWNS or mostly_sparse:
+        stranded = sum(len(group) for group in self.program.local_groups if len(group) and self._group_of[group[0]] < 0)
+        stranded += sum(family.size for family in self.families if isinstance(family, SecondOrder))
+        mostly_sparse = unknowns > max(MOST_UNKNOWNS_IF_SPARSE, 2 * self.widest) or stranded > MOST_STRANDED
+        if unknowns > MOST_UNKNOWNS or (self.choosy and mostly_sparse):
             raise UnsupportedModelError(
                 f"The structured back end takes up to {MOST_UNKNOWNS:,} coupled variables and equalities, "
                 f"and this model has {unknowns:,}. Use options={{'backend': 'clarabel'}}."

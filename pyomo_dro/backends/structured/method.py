@@ -26,7 +26,9 @@ def converge(point: Iterate, request: Request) -> Outcome:
         # Neither a large constant nor a tiny factor in the objective may make the tolerance meaningless.
         size = min(abs(point.objective), abs(point.objective + offset / point.scale))
         unit = max(min(1.0, 1 / point.scale), size)
-        change = point.advance(max(0.05 * request.gap * unit, 0.03 * drift))
+        # The gap waits for a lagging dual residual, which may also be the fault of rounding.
+        least_gap = max(0.05 * request.gap * unit, min(0.03 * drift, 0.5 * point.gap))
+        change = point.advance(least_gap, refine=drift > point.gap)
         error, drift = (point.gap + point.infeasibility) / unit, 0.0
         if not math.isfinite(error + point.objective):
             break

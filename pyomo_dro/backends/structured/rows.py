@@ -122,6 +122,15 @@ class Rows:
         for reads, slope in zip(self.reads, self.at.gradient, strict=True):
             sums.add(reads, _times(weights, slope))
 
+    def add_curvature(self, sums: Sums, duals: Vector, changes: list[Vector]) -> None:
+        """Add the Hessian of ``duals . f`` times a step."""
+        _, _, curvature, bend = self.at
+        if curvature is not None:
+            along = duals * curvature * sum(_times(c, b) for c, b in zip(changes, bend, strict=True) if b is not None)
+            for reads, factor in zip(self.reads, bend, strict=True):
+                if factor is not None:
+                    sums.add(reads, _times(along, factor))
+
     def changes(self, step: Values) -> list[Vector]:
         return [step.apply(reads, self.size) for reads in self.reads]
 
