@@ -35,6 +35,7 @@ from pyomo_dro.plugin import DroSolver
 from pyomo_dro.plugin.comparison import compare_solvers
 from pyomo_dro.plugin.files import export
 from pyomo_dro.program import RowGenerator, Separation
+from pyomo_dro.radii import finite_sample_radii, finite_sample_radius
 
 __all__ = [
     "AdversarialAbsoluteLossBlock",
@@ -74,6 +75,8 @@ __all__ = [
     "compare_solvers",
     "declare_block",
     "export",
+    "finite_sample_radii",
+    "finite_sample_radius",
     "inner_lp_dual",
     "inner_sdp_dual",
     "match_classes",
