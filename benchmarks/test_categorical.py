@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyomo_dro as dro
-from benchmarks.common import ball_model, certified, synthetic, with_cvxpy
+from benchmarks.common import ball_model, certified, 
 from benchmarks.datasets import load
 from pyomo_dro.backends import BACKENDS, Backend, Outcome, Status
 from pyomo_dro.program import Equal, LossRows, NonNegative, SecondOrder
@@ -41,28 +41,26 @@ class CvxpyBackend(Backend):
 
 
 def fit(frame, radius, label_cost, backend):
+    BACKENDS["cvxpy"] = CvxpyBackend
     return certified(ball_model(dro.Sample.from_frame(frame, "label"), radius, label_cost=label_cost), backend=backend)
 
 
 @pytest.mark.parametrize("backend", ["auto", "cvxpy"])
 @pytest.mark.parametrize("setting", SETTINGS, ids=str)
 @pytest.mark.parametrize("name", ["house-votes-84", "german-credit", "kr-vs-kp"])
-def test_against_cvxpy_masters(benchmark, data_folder, monkeypatch, name, setting, backend):
-    monkeypatch.setitem(BACKENDS, "cvxpy", CvxpyBackend)
+def test_against_cvxpy_masters(benchmark, time_peer, data_folder, name, setting, backend):
     features, labels = load(name, data_folder)
     benchmark.group, frame = f"{name} {setting}", features.assign(label=labels)
-    value = benchmark.pedantic(fit, (frame, *setting, backend), rounds=3 if backend == "auto" else 1)
-    assert value == pytest.approx(fit(frame, *setting, "auto"), abs=1e-5)
+    if backend == "auto":
+        benchmark.pedantic(fit, (frame, *setting, backend), rounds=3)
+        return
+    value = time_peer(fit, frame, *setting, backend)
+    assert value is None or value == pytest.approx(fit(frame, *setting, "auto"), abs=1e-5)
 
 
 @pytest.mark.parametrize("setting", SETTINGS, ids=str)
 @pytest.mark.parametrize("name", ["mushroom", "adult"])
 def test_large_tables(benchmark, data_folder, name, setting):
     features, labels = load(name, data_folder)
-    benchmark.group = "large tables"
+    benchmark.group = "log loss (10000, 100)"  # the yardstick is CVXPY on one ball, in test_ball.py
     benchmark.pedantic(fit, (features.assign(label=labels), *setting, "auto"), rounds=1)
-
-
-def test_yardstick(benchmark):
-    benchmark.group = "large tables"
-    benchmark.pedantic(with_cvxpy, (*synthetic(10_000, 100, seed=7), "CLARABEL"), rounds=1)

@@ -6,7 +6,6 @@ import pytest
 import pyomo_dro as dro
 from benchmarks.common import ball_model, certified, synthetic
 
-CAP = 300
 pytestmark = pytest.mark.benchmark(group="best 5 of 20 features, 500 rows")
 
 
@@ -37,13 +36,13 @@ def test_dro(benchmark, data, optimum):
 @pytest.mark.parametrize(
     ("solver", "options"), [("dro", {"backend": "highs"}), ("scip_direct", {"limits/gap": 1e-6})], ids=["highs", "scip"]
 )
-def test_capped(benchmark, data, optimum, solver, options):
+def test_capped(benchmark, request, data, optimum, solver, options):
     if solver == "scip_direct":
         pytest.importorskip("pyscipopt")
 
     def run():
         return pyo.SolverFactory(solver).solve(
-            subset_model(*data), timelimit=CAP, options=options, load_solutions=False
+            subset_model(*data), timelimit=request.config.getoption("--cap"), options=options, load_solutions=False
         )
 
     results = benchmark.pedantic(run, rounds=1)

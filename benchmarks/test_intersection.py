@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import pyomo_dro as dro
-from benchmarks.common import synthetic, with_cvxpy
 from benchmarks.datasets import load, one_hot
 from benchmarks.two_balls import radii_of, synthetic_pair, with_intersection, with_literal_static
 
 CAP = 60
-LARGE = "two balls at gap 1e-5, and one ball of 10,000 x 100 in CVXPY"
+LARGE = "log loss (10000, 100)"  # the yardstick is CVXPY on one ball, in test_ball.py
 norms = pytest.mark.parametrize("norm", [1, 2, math.inf])
 
 
@@ -46,8 +45,3 @@ def test_large(benchmark, data_folder, data, norm):
         X, order = one_hot(features, standardise=True), np.random.default_rng(0).permutation(len(y))
         pair = [(X[rows], y[rows]) for rows in (order[:690], order[690:2760])]
     assert benchmark.pedantic(with_intersection, (pair, norm), {"gap": 1e-5}, rounds=1) <= math.log(2) + 1e-5
-
-
-def test_large_one_ball_in_cvxpy(benchmark):
-    benchmark.group = LARGE
-    assert benchmark.pedantic(with_cvxpy, (*synthetic(10_000, 100), "CLARABEL"), rounds=1) < math.log(2)

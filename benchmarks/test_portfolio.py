@@ -5,7 +5,6 @@ is the textbook reformulation written out by hand. Each is stopped after `CAP` s
 """
 
 import math
-import multiprocessing
 
 import numpy as np
 import pyomo.environ as pyo
@@ -18,7 +17,7 @@ import pyomo_dro as dro
 from benchmarks.common import certified
 
 SAMPLES, ASSETS, TAIL, AVERSION, RADIUS = 1000, 50, 0.2, 10.0, 0.01
-CAP = 120
+CAP = 10
 FACTORS = (1, 1 + AVERSION / TAIL)
 SHIFTS = (AVERSION, AVERSION * (1 - 1 / TAIL))
 
@@ -86,20 +85,11 @@ def solved(model, norm):
 @pytest.mark.parametrize("method", [with_blocks, with_rsome_dual, with_rsome_events])
 @pytest.mark.parametrize("bounded", [False, True], ids=["free", "bounded"])
 @pytest.mark.parametrize("norm", [1, 2, math.inf])
-def test_portfolio(benchmark, norm, bounded, method):
+def test_portfolio(benchmark, time_peer, norm, bounded, method):
     X = returns()
     benchmark.group = f"portfolio {SAMPLES} x {ASSETS}, norm {norm}, {'returns >= -1' if bounded else 'no support'}"
     if method is with_blocks:
         benchmark(method, X, norm, bounded)
         return
-    with multiprocessing.get_context("fork").Pool(1) as worker:
-
-        def capped():
-            try:
-                return worker.apply_async(method, (X, norm, bounded)).get(CAP)
-            except multiprocessing.TimeoutError:
-                return None
-
-        value = benchmark.pedantic(capped, rounds=1)
-    benchmark.extra_info["capped"] = value is None
+    value = time_peer(method, X, norm, bounded, cap=CAP)
     assert value is None or value == pytest.approx(with_blocks(X, norm, bounded), rel=1e-5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,18 @@ class Core:
         for row in user.rows:
             if row.quadratic and (row.lower > -math.inf or row.upper < math.inf):
                 self._add_quadratic(row)
+
+    def derived(self) -> tuple[Indices, Affine] | None:
+        """The slots that stand for expressions, and those expressions."""
+        columns = np.fromiter(self.user.inputs.derived, np.intp)
+        if not len(columns):
+            return None
+        rows = self.user.rows[-len(columns) :]
+        bodies = [
+            replace(row, linear={k: v for k, v in row.linear.items() if k != own})
+            for row, own in zip(rows, columns, strict=True)
+        ]
+        return columns, self._linear(bodies) - np.array([row.upper for row in rows], dtype=float)
 
     def duals(self, multipliers: Mapping[Constraint, Vector]) -> Iterator[tuple[Any, float]]:
         """Each constraint with the objective's derivative by its right-hand side."""

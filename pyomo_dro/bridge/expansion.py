@@ -10,7 +10,6 @@ import pyomo.environ as pyo
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
-from pyomo_dro.arrays import is_sparse
 from pyomo_dro.program import (
     Affine,
     Constraint,
@@ -32,7 +31,7 @@ class Expansion:
 
     def __init__(self, program: Program, slots: list[Any], auxiliary: Any) -> None:
         self.program = rewrite(program, lambda family: isinstance(family, LossRows))
-        check_size(sum(_coefficients(part) for family in self.program.constraints for part in family.parts))
+        check_size(sum(part.coefficient_count() for family in self.program.constraints for part in family.parts))
         self.auxiliary, self.slots, self._count = auxiliary, list(slots), 0
         for column in range(len(slots), self.program.size):
             bounds = self.program.lower[column], self.program.upper[column]
@@ -97,10 +96,3 @@ class Expansion:
         variable.bounds = (float(lower) if lower > -np.inf else None, float(upper) if upper < np.inf else None)
         variable.set_value(float(start), skip_validation=True)
         return variable
-
-
-def _coefficients(part: Affine) -> float:
-    def per_row(matrix: Any) -> float:
-        return 1.0 if matrix is None else float(matrix.nnz / matrix.shape[0] if is_sparse(matrix) else matrix.shape[1])
-
-    return part.size * sum(per_row(term.matrix) for term in part.terms)

@@ -34,7 +34,7 @@ class CompiledModel:
         self.used = [block for block in self.blocks if self._is_used(block) or id(block.output()) in fed]
         risks = read_risks(self.user, self.used)
         self.core = Core(self.user)
-        self.problem = Problem(self.core.program, risks)
+        self.problem = Problem(self.core.program, risks, self.core.derived())
 
     def _is_used(self, block: GeneratorBlockData) -> bool:
         """A block whose own variable appears nowhere constrains nothing. It is evaluated after the solve."""

@@ -170,6 +170,10 @@ class Affine:
     def constants(self) -> Vector:
         return np.broadcast_to(self.constant, self.size)
 
+    def coefficient_count(self) -> float:
+        """About how many entries `to_sparse` would have."""
+        return self.size * sum(1 if t.matrix is None else t.matrix.size / max(t.source_size, 1) for t in self.terms)
+
     def to_sparse(self, variable_count: int) -> sp.csr_array:
         """The coefficients of all of a program's variables."""
         rows, columns, data = [np.empty(0, np.intp)], [np.empty(0, np.intp)], [np.empty(0)]

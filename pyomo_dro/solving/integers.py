@@ -37,7 +37,7 @@ class IntegerLoop(Loop):
         core = self.restrictions.within(lower, upper)
         if core is None:
             return None
-        loop = Loop(Problem(core, self.problem.risks), self.master, self.inner)
+        loop = Loop(replace(self.problem, core=core), self.master, self.inner)
         found = loop.solution
         found.status = loop.rounds(self.cutoff)
         if found.values is not None:

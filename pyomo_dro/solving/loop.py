@@ -92,8 +92,7 @@ class Loop:
             return False, math.inf
         core, outer = problem.core, self.outer
         values = np.clip(outcome.values[outer.columns if outer else slice(None)], master.base.lower, master.base.upper)
-        own = np.clip(values[: core.size], core.lower, core.upper)
-        values[: core.size] = np.where(core.integer, np.round(own) + 0.0, own)
+        problem.make_exact(values)
         self.values = values
         separations = [risk.generator.separate(values, tolerance) for risk in problem.risks]
         worst_cases = [separation.bound for separation in separations]

@@ -40,6 +40,18 @@ class Problem:
 
     core: Program
     risks: list[Risk] = field(default_factory=list)
+    derived: tuple[Indices, Affine] | None = None
+    """The columns that stand for expressions of the others, and those expressions."""
+
+    def make_exact(self, values: Vector) -> None:
+        """Put the variables within their bounds and on whole numbers, and derive the other columns from them.
+
+        The user gets only the variables, and large data would magnify what a back end leaves of an equality.
+        """
+        own = np.clip(values[: self.core.size], self.core.lower, self.core.upper)
+        values[: self.core.size] = np.where(self.core.integer, np.round(own) + 0.0, own)
+        if self.derived is not None:
+            values[self.derived[0]] = self.derived[1](values)
 
     def with_risks_at(self, values: Vector, worst_cases: Sequence[float]) -> Vector:
         point = values[: self.core.size].copy()

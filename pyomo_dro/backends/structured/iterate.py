@@ -76,6 +76,8 @@ class Iterate:
         self.row_share = float(self.share.sum())
         self.total_share = self.row_share + sum(float(cones.share.sum()) for cones in self.cones) or 1.0
         self._measure()
+        self.extent = 1 + self.violation()
+        """How far the start is from the constraints, and so a first idea of the solution's size."""
 
     def _measure(self) -> None:
         """The residuals, the gap, and `penalty`: the Lagrangian less the objective."""

@@ -13,15 +13,14 @@ import scipy.sparse as sp
 from pyomo_dro.arrays import Indices, Matrix, is_sparse, to_dense
 from pyomo_dro.backends.structured.forms import ONE, Read, Source, simplest
 from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.program import Affine, Equal, Program, SecondOrder, Term
+from pyomo_dro.program import Affine, Equal, Program, Term
 
 LEAST_SAVING = 40
 """Eliminating fewer unknowns than this costs more than it saves."""
 MOST_UNKNOWNS = 15_000
 """The dense system then takes 1.8 GB."""
-MOST_UNKNOWNS_IF_SPARSE = 3_000
-MOST_STRANDED = 400
-"""Cones, and local variables that could not be eliminated: a sparse solver takes many of them in its stride."""
+FEW_UNKNOWNS = 600
+"""Up to here the dense system is cheap, however empty it is."""
 
 
 class NotDiagonalError(Exception):
@@ -47,7 +46,8 @@ class Layout:
         curved = [part for family in self.families if not isinstance(family, Equal) for part in family.parts]
         terms = {(id(t.columns), id(t.matrix)): t for part in [*curved, program.squares] for t in part.terms}
         matrices = [term for term in terms.values() if term.matrix is not None]
-        self.widest = max((len(term.columns) for term in matrices if term.source_size > len(term.columns)), default=0)
+        filled = [term for term in matrices if term.matrix is not None and term.matrix.size > 20 * len(term.columns)]
+        self.widest = max((len(term.columns) for term in filled), default=0)
         wide = sorted(
             (term for term in matrices if 2 * term.source_size < len(term.columns)), key=lambda t: -t.source_size
         )
@@ -64,10 +64,11 @@ class Layout:
                 self.groups[number] = Source(columns, group=number)
 
     def check_size(self, unknowns: int) -> None:
-        stranded = sum(len(group) for group in self.program.local_groups if len(group) and self._group_of[group[0]] < 0)
-        stranded += sum(family.size for family in self.families if isinstance(family, SecondOrder))
-        mostly_sparse = unknowns > max(MOST_UNKNOWNS_IF_SPARSE, 2 * self.widest) or stranded > MOST_STRANDED
-        if unknowns > MOST_UNKNOWNS or (self.choosy and mostly_sparse):
+        filled = (
+            sum(part.coefficient_count() for family in self.families for part in family.parts) if self.choosy else 0
+        )
+        mostly_empty = self.choosy and unknowns > max(FEW_UNKNOWNS, 2 * self.widest) and unknowns**2 > 10 * filled
+        if unknowns > MOST_UNKNOWNS or mostly_empty:
             raise UnsupportedModelError(
                 f"The structured back end takes up to {MOST_UNKNOWNS:,} coupled variables and equalities, "
                 f"and this model has {unknowns:,}. Use options={{'backend': 'clarabel'}}."

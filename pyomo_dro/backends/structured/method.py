@@ -55,8 +55,8 @@ def converge(point: Iterate, request: Request) -> Outcome:
 
 def _diverged(point: Iterate) -> Status | None:
     if point.penalty > 1e6 * (1 + abs(point.objective)):
-        # Farkas: the multipliers combine the rows into one that no point within a million times x can satisfy.
-        reach = np.abs(point.gradient() - point.cost) @ (1 + np.abs(point.x))
+        # Farkas: the multipliers combine the rows into one that no point within a million times the data can satisfy.
+        reach = np.abs(point.gradient() - point.cost) @ (point.extent + np.abs(point.x))
         if reach < 1e-6 * point.penalty:
             return Status.INFEASIBLE
     return Status.UNBOUNDED if point.objective < -1e15 and point.violation() < 1e-6 else None

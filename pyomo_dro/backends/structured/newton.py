@@ -172,10 +172,15 @@ class NewtonSystem:
         return self._places[key]
 
     def _add_block(self, half: Vector, first: Source, second: Source, block: Matrix) -> None:
+        if is_sparse(block):
+            entries = block.tocoo()
+            places = self._place(first)[0][entries.row] * len(half) + self._place(second)[0][entries.col]
+            np.add.at(half.reshape(-1), places, entries.data)
+            return
         rows, columns = self._place(first)[1], self._place(second)[1]
         if not isinstance(rows, slice) and not isinstance(columns, slice):
             rows = rows[:, None]
-        half[rows, columns] += to_dense(block)
+        half[rows, columns] += block
 
 
 def _is_cheaper(a: Source, b: Source) -> bool:
