@@ -97,12 +97,14 @@ def plot_worst_case(
     marks, names = [], []
     for number, (label, own, theirs) in enumerate(_classes(center, worst)):
         colour = f"C{number}"
-        marks.append(ax.scatter(*data[own].T, s=14, color=colour))
+        marks.append(ax.scatter(data[own, 0], data[own, 1], s=14, color=colour))
         names.append(label)
         moved = theirs & _is_new(points / reach, data[own] / reach)
         rings, far = moved & (beyond <= 1), moved & (beyond > 1)
-        ax.scatter(*shown[rings].T, s=areas[rings], facecolors="none", edgecolors=colour, linewidths=1.5)
-        ax.scatter(*shown[far].T, s=60, marker="^", color=colour)
+        ax.scatter(
+            shown[rings, 0], shown[rings, 1], s=areas[rings], facecolors="none", edgecolors=colour, linewidths=1.5
+        )
+        ax.scatter(shown[far, 0], shown[far, 1], s=60, marker="^", color=colour)
     keys: list[Any] = [Line2D([], [], ls="", marker="o", ms=9, color="0.3", mfc="none")]
     names.append("worst case")
     if (beyond > 1).any():

@@ -43,7 +43,7 @@ class Attack(NamedTuple):
 
     def gains(self, coef: Vector) -> Vector:
         """By how much the attack can move the score of each row of `coef`."""
-        return self.radius * np.array([norm(self.scale * row, dual_order(self.order)) for row in coef])
+        return np.array([self.radius * norm(self.scale * row, dual_order(self.order)) for row in coef])
 
 
 def attacked_error(estimator: Any, X: Any, y: Any, *, sample_weight: Any = None, **attack: Any) -> float:

@@ -57,7 +57,9 @@ class RobustLinearModel(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store each argument of ``__init__`` under its name, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, auxiliary: Any = None) -> Rows:
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:

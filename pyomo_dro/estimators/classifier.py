@@ -37,7 +37,7 @@ class LinearClassifier(ClassifierMixin, RobustLinearModel):  # type: ignore[misc
         fits = problem.solve(candidate)
         self._load(problem.design, fits)
         self.classes_ = problem.classes
-        found = problem.models, [fit.results for fit in fits], np.array([fit.worst_case for fit in fits])
+        found: Any = problem.models, [fit.results for fit in fits], np.array([fit.worst_case for fit in fits])
         self.model_, self.results_, self.worst_case_loss_ = (each[0] if len(fits) == 1 else each for each in found)
 
     def decision_function(self, X: Any) -> Vector:
@@ -92,7 +92,7 @@ class RobustClassifier(LinearClassifier):
         "log", "hinge", "smooth_hinge" or a `MarginLoss`.
     radius
         The mean transport cost that nature may spend on each row. "auto" is ``0.6 * sqrt(p * (1 - p) / N)``, for
-        ``N`` rows of which the rarest class has the share ``p``.
+        ``N`` rows of which the rarest class has the share ``p``; with an `auxiliary_share` between 0 and 1, its square.
     norm, label_cost, category_cost, category_exponent
         As in `Metric`.
     feature_cost
@@ -167,5 +167,8 @@ class RobustClassifier(LinearClassifier):
         problem, real = OneVersusRest(self, rows, self.label_cost), ~rows.auxiliary
         counts = np.bincount(np.searchsorted(problem.classes, rows.y[real]), rows.weights[real])
         self.radius_ = chosen_radius(self.radius, counts.sum(), counts.min() / counts.sum())
+        between = rows.auxiliary.any() and self.auxiliary_radius is None and self.auxiliary_share not in (0, 1)
+        if between and isinstance(self.radius, str):
+            self.radius_ **= 2  # the width of a thin lens is about the square root of its thickness
         self._solve(problem, Candidate(self.radius_, self.auxiliary_share, self.auxiliary_radius))
         return self

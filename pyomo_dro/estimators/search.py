@@ -78,7 +78,7 @@ class RobustClassifierCV(LinearClassifier):
         *,
         radii: Any = (0.0001, 0.001, 0.003, 0.01, 0.03, 0.1),
         label_costs: Any = (2.0, math.inf),
-        auxiliary_shares: Any = (0.25, 0.75),
+        auxiliary_shares: Any = (0.5, 1.0),
         cv: Any = 5,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -154,7 +154,7 @@ def _validate(
             continue
         judged = estimator._scores(held.features), estimator.coef_, estimator.classes_, held.y, attack
         by_row = [~misclassified(*judged), class_losses(*judged, estimator.loss)]
-        found[number] = np.average(by_row, axis=1, weights=held.weights)
+        found[number] = np.array(by_row) @ held.weights / held.weights.sum()
         if scored is not None:
             weights = {"sample_weight": rows.weights[split[1]]} if scored[1] else {}
             scorer = check_scoring(estimator, estimator.scoring)

@@ -225,3 +225,12 @@ def test_a_level_may_occur_in_the_auxiliary_rows_alone():
 def test_bad_input_names_its_cause(settings, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         RobustClassifier(**settings).fit(X, y, **arguments)
+
+
+def test_good_auxiliary_rows_improve_the_default_fit():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(2090, 10))
+    labels = rows.sum(axis=1) + rng.logistic(size=2090) > 0
+    alone = RobustClassifier().fit(rows[:25], labels[:25])
+    helped = RobustClassifier().fit(rows[:90], labels[:90], auxiliary=np.arange(90) >= 25)
+    assert helped.score(rows[90:], labels[90:]) > alone.score(rows[90:], labels[90:])
