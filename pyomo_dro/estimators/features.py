@@ -94,7 +94,12 @@ def _is_categorical(series: Any) -> bool:
         raise TypeError(f"The column {series.name!r} holds times. Convert it, or list it in `categorical_features`.")
     if series.dtype in (nw.Object, nw.String):  # pandas may hold numbers as objects
         kinds = {type(value) for value in series.to_list() if not tables.is_missing(value)}
-        return not kinds or not all(issubclass(kind, Number | np.bool_) for kind in kinds)
+        are_numbers = {issubclass(kind, Number | np.bool_) for kind in kinds}
+        if len(are_numbers) == 2:
+            raise TypeError(
+                f"The column {series.name!r} mixes numbers and text. Convert it, or list it in `categorical_features`."
+            )
+        return True not in are_numbers
     return not series.dtype.is_numeric() and series.dtype != nw.Boolean
 
 

@@ -44,7 +44,7 @@ class OneVersusRest:
         for label in np.setdiff1d(rows.y[rows.auxiliary], self.classes).tolist():
             raise ValueError(f"The auxiliary rows have the class {label!r}, which the real rows lack.")
         self.design = Design.of(estimator, rows.features, rows.weights, rows.auxiliary)
-        cost = None if estimator.feature_cost is None else self.design.feature_cost
+        cost = None if (self.design.feature_cost == 1).all() else self.design.feature_cost
         self.metric = Metric(estimator.norm, label_cost, cost, estimator.category_cost, estimator.category_exponent)
         self.positives = self.classes.tolist()[len(self.classes) == 2 :]
         self.centers = [self._center(label, ~rows.auxiliary) for label in self.positives]
@@ -83,7 +83,10 @@ class OneVersusRest:
         )
         if two_balls:
             second = self._center(label, self.rows.auxiliary)
-            second = match_classes(second, like=center) if self.metric.label_cost == math.inf else second
+            if self.metric.label_cost == math.inf:
+                for lacking in np.setdiff1d(self.classes, self.rows.y[self.rows.auxiliary]).tolist():
+                    raise ValueError(f"No auxiliary row has the class {lacking!r}, so the label cost must be finite.")
+                second = match_classes(second, like=center)
             m.distance = wasserstein_distance(center, second, self.metric)
             if m.distance == math.inf:
                 raise ValueError("The auxiliary rows differ from the real ones in a column whose cost is infinite.")

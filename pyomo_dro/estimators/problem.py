@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyomo.environ as pyo
 
-from pyomo_dro.arrays import Vector
+from pyomo_dro.arrays import Matrix, Vector, to_dense
 from pyomo_dro.blocks.norm import NormBlock
 from pyomo_dro.estimators.features import Features
 from pyomo_dro.estimators.units import Units
@@ -50,15 +50,21 @@ class Design:
         columns, real = estimator.numeric_columns_, np.flatnonzero(~auxiliary)
         units = Units.of(features.numbers[real], weights[real], estimator.fit_intercept)
         if auxiliary.any() and columns:
-            constant = abs(features.numbers[real[1:]] - features.numbers[real[:-1]]).sum(axis=0) == 0
+            constant = _is_constant(features.numbers[real])
             units.spread[constant] = Units.of(features.numbers, weights, False).spread[constant]
         cost, scale = np.ones(len(columns)), 1.0 if estimator.attack_scale is None else estimator.attack_scale
         if estimator.feature_cost is not None:
             cost = units.spread * by_column(estimator.feature_cost, columns, "feature_cost", numbers.positive)
+        elif not estimator.fit_intercept:  # a column of ones is the user's own intercept, and nature cannot move it
+            cost[_is_constant(features.numbers) & (to_dense(features.numbers[:1])[0] != 0)] = math.inf
         scale = by_column(scale, columns, "attack_scale", numbers.nonnegative) / units.spread
         levels = [] if features.coded is None else features.coded.levels()
         shares = weights[real] @ features.indicators(levels)[real] / weights[real].sum() if levels else np.zeros(0)
         return Design(columns, units, cost, scale, levels, shares)
+
+
+def _is_constant(X: Matrix) -> Any:
+    return abs(X[1:] - X[:-1]).sum(axis=0) == 0
 
 
 def linear_model(design: Design, fit_intercept: bool, origin: float = 0.0, unit: float = 1.0) -> Any:

@@ -220,6 +220,7 @@ def test_a_level_may_occur_in_the_auxiliary_rows_alone():
         ({"auxiliary_share": 2}, {"auxiliary": np.arange(80) > 70}, "from 0 to 1"),
         ({}, {"auxiliary": (X, y)}, "Append the auxiliary rows"),
         ({}, {"auxiliary": np.ones(80, bool)}, "no real data"),
+        ({}, {"auxiliary": (np.arange(80) > 60) & (y == 1)}, "No auxiliary row has the class 0"),
     ],
 )
 def test_bad_input_names_its_cause(settings, arguments, message):
@@ -234,3 +235,17 @@ def test_good_auxiliary_rows_improve_the_default_fit():
     alone = RobustClassifier().fit(rows[:25], labels[:25])
     helped = RobustClassifier().fit(rows[:90], labels[:90], auxiliary=np.arange(90) >= 25)
     assert helped.score(rows[90:], labels[90:]) > alone.score(rows[90:], labels[90:])
+
+
+def test_a_column_of_ones_serves_as_the_intercept():
+    padded = np.column_stack([X, np.ones(len(y))])
+    scores = RobustClassifier(fit_intercept=False).fit(padded, y).decision_function(padded)
+    assert scores == pytest.approx(RobustClassifier().fit(X, y).decision_function(X), abs=1e-3)
+
+
+def test_ambiguous_tables_are_refused():
+    frame, outcome = loans()
+    with pytest.raises(TypeError, match="'debt' mixes numbers and text"):
+        RobustClassifier().fit(frame.assign(debt=["?", *frame["debt"][1:]]), outcome)
+    with pytest.raises(ValueError, match="same index in different orders"):
+        RobustClassifier().fit(frame, pd.Series(outcome)[::-1])
