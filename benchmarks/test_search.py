@@ -53,5 +53,5 @@ def test_search(benchmark, label_cost, route):
     else:
         losses, value = benchmark.pedantic(with_cvxpy, arguments, rounds=1)
         our_losses, our_value = with_estimator(*arguments)
-        assert losses == pytest.approx(our_losses, abs=1e-3)
+        assert losses == pytest.approx(our_losses, abs=1e-4)
         assert value == pytest.approx(our_value, abs=1e-5)
