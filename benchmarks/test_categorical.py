@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyomo_dro as dro
-from benchmarks.common import ball_model, certified, 
+from benchmarks.common import ball_model, certified
 from benchmarks.datasets import load
 from pyomo_dro.backends import BACKENDS, Backend, Outcome, Status
 from pyomo_dro.program import Equal, LossRows, NonNegative, SecondOrder

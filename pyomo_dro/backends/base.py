@@ -34,6 +34,13 @@ class Status(StrEnum):
     STALLED = "stalled"
 
 
+@dataclass
+class Restart:
+    """Where a back end leaves a point from which the next, similar solve can start."""
+
+    point: Any = None
+
+
 @dataclass(frozen=True)
 class Request:
     """How far to solve: to `gap` relative to ``max(1, |value|)``, and until `deadline` on the monotonic clock."""
@@ -44,6 +51,7 @@ class Request:
     incumbent: Vector | None = None
     """The best point so far. Only its integer variables are of use."""
     needs_duals: bool = True
+    restart: Restart | None = None
 
     @property
     def seconds_left(self) -> float:
@@ -89,7 +97,7 @@ def optional_package(name: str) -> Any:
 def dual_bound(lagrangian: float, error: float) -> float:
     """A lower bound from multipliers that are dual feasible only up to a residual ``r``.
 
-    The Lagrangian at the iterate ``x`` is off by ``r . (x* - x)``, and `error` is ``|r| . |x|``. That covers it
-    close to convergence, where ``x* - x`` is much smaller than ``x``; further out there is no bound.
+    The Lagrangian at the iterate ``x`` is off by ``r . (x* - x)``. `error` is ``|r|`` times how far each variable
+    may yet move. That can be judged only close to convergence; further out there is no bound.
     """
     return lagrangian - error if error <= 1e-4 * max(1.0, abs(lagrangian)) else -math.inf

@@ -40,8 +40,8 @@ class AmbiguityBlockData(GeneratorBlockData):
             return distribution
 
     def set_center(self, center: Sample) -> None:
-        """Swap the data. A centre that does not fit leaves the block as it was."""
-        self.replace_arguments(center=center)
+        """Swap the data. Columns of the same names keep their old order, and a misfit leaves the block as it was."""
+        self.replace_arguments(center=require(center, Sample, "center").ordered_like(self.arguments["center"]))
 
     def replace_arguments(self, **changed: Any) -> None:
         before = self.arguments

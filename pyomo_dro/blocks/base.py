@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyomo.environ as pyo
 from pyomo.common.gc_manager import PauseGC
+from pyomo.core.base.var import VarData
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.blocks.declaration import DeclaredBlockData
@@ -72,7 +73,21 @@ class GeneratorBlockData(DeclaredBlockData):
         inputs.owner = self.name
         with self.named_errors():
             generator = self.generator(inputs)
-        return Risk(self.name, inputs.vector([self.held.output], "bound", read=False), generator)
+        output = self.held.output
+        if self.owns_output() or (isinstance(output, VarData) and not output.fixed and not _is_output(output)):
+            return Risk(self.name, inputs.vector([output], "bound", read=False), generator)
+        return Risk(self.name, inputs.at_most(output, "bound"), generator)
+
+    def owns_output(self) -> bool:
+        return isinstance(self.held.output, VarData) and self.held.output.parent_block() is self
+
+    def is_rewritten(self) -> bool:
+        """Whether a transformation has changed the expanded rows, which the arguments then no longer describe."""
+        rows = list(self.held.rows.built())
+        changed = len(rows) != len(self.written) or any(
+            r.expr is not e for r, e in zip(rows, self.written, strict=True)
+        )
+        return changed or not all(row.active for row in rows)
 
     def is_in_force(self) -> bool:
         return self.held.rows.active and any(row.active for row in self.held.rows.built())
@@ -83,20 +98,22 @@ class GeneratorBlockData(DeclaredBlockData):
         rows.discard()
         auxiliary.discard()
         rows[SUMMARY] = Supremum((output,), self) - output <= 0
-        self.expanded_for = None
+        self.expanded_for, self.written = None, [rows[SUMMARY].expr]
 
     def expand(self) -> None:
         """Build the block as ordinary constraints, unless they are there and up to date."""
         if not self.active or not self.is_in_force():
             return
         with self.named_errors():
-            if self is next(block for block in self.parent_component().values() if block.active):
+            if self is next(
+                block for block in self.parent_component().values() if block.active and block.is_in_force()
+            ):
                 _check_model(self.model())
             state = list(_numbers(self.arguments))
             if state == self.expanded_for:
                 return
-            if is_scaled(self.model()) and self.expanded_for is not None:
-                raise UnsupportedModelError("a Param changed after scaling; scale the original model again.")
+            if self.is_rewritten():
+                raise UnsupportedModelError("a Param changed after a transformation; transform the original again.")
             self.collapse()
             try:
                 self._add_expansion()
@@ -116,6 +133,7 @@ class GeneratorBlockData(DeclaredBlockData):
         except UnsupportedModelError as error:
             raise UnsupportedModelError(f"cannot be written as ordinary constraints: {error}") from None
         del self.held.rows[SUMMARY]
+        self.written = [row.expr for row in self.held.rows.built()]
 
 
 def blocks_in_force(model: Any) -> list[GeneratorBlockData]:
@@ -123,9 +141,9 @@ def blocks_in_force(model: Any) -> list[GeneratorBlockData]:
     return [block for block in blocks if isinstance(block, GeneratorBlockData) and block.is_in_force()]
 
 
-def is_scaled(model: Any) -> bool:
-    """``core.scale_model`` rewrites constraints, but not the arguments that a block keeps."""
-    return hasattr(model, "component_scaling_factor_map")
+def _is_output(variable: Any) -> bool:
+    block = variable.parent_block()
+    return isinstance(block, GeneratorBlockData) and block.held.output is variable
 
 
 def read_risks(user: UserModel, blocks: list[GeneratorBlockData]) -> list[Risk]:
@@ -136,7 +154,8 @@ def read_risks(user: UserModel, blocks: list[GeneratorBlockData]) -> list[Risk]:
     pressure = Pressure(user, {column: risk.generator.floor for column, risk in zip(columns, risks, strict=True)})
     for block, risk, column in zip(blocks, risks, columns, strict=True):
         try:
-            if column in user.inputs.derived or columns.count(column) > 1 or not block.held.output.is_continuous():
+            is_free = column not in user.inputs.derived and block.held.output.is_continuous()
+            if not (is_free and columns.count(column) == 1) and column not in user.inputs.limited:
                 raise NotConvexError(f"The model is not convex: {str(block.held.output)!r} is fixed or not continuous.")
             risk.direction = pressure.direction(column)
         except NotConvexError:
@@ -146,8 +165,9 @@ def read_risks(user: UserModel, blocks: list[GeneratorBlockData]) -> list[Risk]:
 
 
 def _check_model(model: Any) -> None:
-    if not is_scaled(model):
-        read_risks(UserModel(model, Inputs()), blocks_in_force(model))
+    blocks = blocks_in_force(model)
+    if not any(block.is_rewritten() for block in blocks):  # else it was checked before the transformation
+        read_risks(UserModel(model, Inputs()), blocks)
 
 
 def _numbers(argument: Any) -> Iterator[Any]:
@@ -160,7 +180,6 @@ def _numbers(argument: Any) -> Iterator[Any]:
     elif isinstance(argument, dict) or (hasattr(argument, "is_indexed") and is_mapping(argument)):
         yield from _numbers(list(argument.values()))
     elif hasattr(argument, "is_fixed"):
-        if argument.is_fixed():
-            yield pyo.value(argument)
+        yield pyo.value(argument) if argument.is_fixed() else None
     elif is_dataclass(argument) or isinstance(argument, Divergence):
         yield from _numbers(vars(argument))

@@ -91,6 +91,7 @@ class ChanceConstraintBlockData(SlopesBlockData):
         """Swap the data of every set block; the arguments are those of its `set_center`."""
         for risk in self.risk.values():
             risk.set_center(*arguments, **keywords)
+            self.arguments |= {name: risk.arguments[name] for name in ("center", "centers") if name in risk.arguments}
 
 
 ChanceConstraintBlock = declare_block(ChanceConstraintBlockData)

@@ -39,7 +39,8 @@ def _keys(vector: Any) -> list[Hashable]:
 class Columns:
     """Which entry of `coef` belongs to each column of a sample: by name where both have names, else by position."""
 
-    def __init__(self, coef: Any, sample: Sample, name: str = "coef") -> None:
+    def __init__(self, coef: Any, sample: Sample, name: str = "coef", inputs: Inputs | None = None) -> None:
+        """With `inputs`, all blocks of a model must agree on what a position means."""
         members, self.columns = entries(coef, name), sample.columns
         self.keys = _keys(coef) if is_mapping(coef) else None
         self.ordered = not hasattr(coef, "index_set") or not is_mapping(coef) or coef.index_set().isordered()
@@ -60,6 +61,13 @@ class Columns:
                 f"{name} has an unordered index, so it cannot be matched to columns by position. "
                 "Index it by a list or a range, as in pyo.Var(list(names))."
             )
+        elif inputs is not None and sample.named:
+            first = inputs.positions.setdefault(id(coef), self.columns)
+            if first != self.columns and set(first) == set(self.columns):
+                raise ValueError(
+                    f"{name} is matched by position, but two samples have their columns in different orders. "
+                    "Give them the same order, or index it by the column names."
+                )
         self.coef = [members[number] for number in self.order]
 
     def _is_positional(self, keys: list[Hashable]) -> bool:

@@ -17,6 +17,7 @@ from pyomo_dro.formulations.dc import OneAnchor, TwoAnchors
 from pyomo_dro.maths import numbers, tables
 from pyomo_dro.maths.losses import margin_loss
 from pyomo_dro.maths.metric import by_column, is_mapping, snapshot
+from pyomo_dro.maths.polyhedron import paired
 from pyomo_dro.maths.rules import Rule
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import Affine, RowGenerator
@@ -97,6 +98,9 @@ class DCNormConstraintBlockData(GeneratorBlockData):
             raise ValueError(
                 f"There must be one or two anchors and a weight for each, not {len(anchors)} and {len(weights)}."
             )
+        if hasattr(given["anchors"], "iloc") and is_mapping(given["weights"]):
+            rows = dict.fromkeys(given["anchors"].index)
+            weights = [weight for _, _, weight in paired(rows, given["weights"], ("anchors", "weights"))]
         for weight in filter(is_fixed, weights):
             numbers.nonnegative(pyo.value(weight), "each weight")
         return (OneAnchor if len(anchors) == 1 else TwoAnchors)(

@@ -52,11 +52,10 @@ class DeclaredBlockData(DescribedBlockData):
 
     def _resolve(self, name: str, value: Any, index: tuple[Any, ...]) -> Any:
         """A rule is called, and a mapping over the block's own index is looked up."""
-        if isinstance(value, IndexedComponent_slice):
-            return pyo.Reference(value)
-        if callable(value) and not hasattr(value, "is_component_type") and not isinstance(value, type):
-            result = value(self.parent_block(), *index)
-            return pyo.Reference(result) if isinstance(result, IndexedComponent_slice) else result
+        is_rule = callable(value) and not isinstance(value, type | IndexedComponent_slice)
+        if is_rule and not hasattr(value, "is_component_type"):
+            return _without_slices(value(self.parent_block(), *index))
+        value = _without_slices(value)
         if not is_mapping(value):
             return value
         key = index[0] if len(index) == 1 else index or None
@@ -106,6 +105,15 @@ def declare_block(data: type[DeclaredBlockData]) -> Callable[..., Any]:
     indexes = inspect.Parameter("indexes", inspect.Parameter.VAR_POSITIONAL)
     component.__signature__ = keywords.replace(parameters=[indexes, *keywords.parameters.values()])
     return component  # type: ignore[no-any-return]
+
+
+def _without_slices(value: Any) -> Any:
+    """A slice such as ``m.w[group, :]`` forwards every attribute to its members, so it is made a component."""
+    if isinstance(value, dict):
+        return {key: _without_slices(entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_slices, value))
+    return pyo.Reference(value) if isinstance(value, IndexedComponent_slice) else value
 
 
 def _brief(value: Any) -> str:

@@ -12,6 +12,7 @@ from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.formulations.intersection import MarginIntersection
 from pyomo_dro.maths import numbers
 from pyomo_dro.maths.metric import Metric, is_mapping, snapshot
+from pyomo_dro.maths.polyhedron import paired
 from pyomo_dro.maths.rules import Rule, check_approximation
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import RowGenerator
@@ -81,12 +82,25 @@ class IntersectionBallBlockData(AmbiguityBlockData):
 
     def set_centers(self, centers: Any, radii: Any = None) -> None:
         """Swap both centres, and with them the radii if given."""
-        self.replace_arguments(centers=snapshot(centers), **({} if radii is None else {"radii": snapshot(radii)}))
+        old, centers = self._two("centers")[0], snapshot(centers)
+        if isinstance(centers, dict):
+            centers = {key: require(center, Sample, "each centre").ordered_like(old) for key, center in centers.items()}
+        elif isinstance(centers, tuple):
+            centers = tuple(require(center, Sample, "each centre").ordered_like(old) for center in centers)
+        kept = self.arguments["radii"] if isinstance(centers, dict) else tuple(self._radii())
+        self.replace_arguments(centers=centers, radii=kept if radii is None else snapshot(radii))
+
+    def _radii(self) -> list[Any]:
+        """In the order of the centres: by key where both have keys."""
+        self._two("radii")
+        return [
+            radius for _, _, radius in paired(self.arguments["centers"], self.arguments["radii"], ("centers", "radii"))
+        ]
 
     def _generator(self, inputs: Inputs, approximation: str) -> RowGenerator:
         given = self.arguments
         centers = [require(center, Sample, "each centre") for center in self._two("centers")]
-        radii = [numbers.nonnegative(radius, "each radius") for radius in self._two("radii")]
+        radii = [numbers.nonnegative(radius, "each radius") for radius in self._radii()]
         metric = require(given["metric"], Metric, "metric")
         return loss_block(given["loss"]).on_intersection(
             inputs, centers, radii, metric, given["support"], approximation

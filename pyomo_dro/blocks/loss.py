@@ -54,7 +54,7 @@ class LinearLossBlockData(LossBlockData):
 
     def linear_model(self, inputs: Inputs, center: Sample, metric: Metric) -> tuple[LinearModel, Costs]:
         """The model and the transport costs, both in the order of the centre's columns."""
-        columns, scale = Columns(self.arguments["coef"], center), self.arguments["attack_scale"]
+        columns, scale = Columns(self.arguments["coef"], center, inputs=inputs), self.arguments["attack_scale"]
         scale = columns.in_data_order(1.0 if scale is None else scale, "attack_scale")
         radius, order = self._attack()
         model = LinearModel(

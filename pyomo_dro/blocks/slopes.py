@@ -51,7 +51,7 @@ def read_pieces(inputs: Inputs, terms: Sequence[Sequence[Piece]], sample: Sample
     flat = [(term, piece) for term, pieces in enumerate(terms) for piece in pieces]
     piece_of, column_of, members, owners = [], [], [], dict[int, int]()
     for number, (term, piece) in enumerate(flat):
-        for column, member in sorted(_by_position(piece, sample, position).items()):
+        for column, member in sorted(_by_position(inputs, piece, sample, position).items()):
             if isinstance(member, Real) and member == 0:
                 continue
             if owners.setdefault(column, term) != term:
@@ -73,7 +73,7 @@ def read_pieces(inputs: Inputs, terms: Sequence[Sequence[Piece]], sample: Sample
     )
 
 
-def _by_position(piece: Piece, sample: Sample, position: dict[Hashable, int]) -> dict[int, Any]:
+def _by_position(inputs: Inputs, piece: Piece, sample: Sample, position: dict[Hashable, int]) -> dict[int, Any]:
     """A slope's entries by column number. Columns that a slope given by name leaves out have the slope 0."""
     slope = piece.slope
     if isinstance(slope, Real) and slope == 0:
@@ -81,7 +81,7 @@ def _by_position(piece: Piece, sample: Sample, position: dict[Hashable, int]) ->
     if is_mapping(slope) and not isinstance(slope, dict) and sample.named and set(slope.index_set()) < position.keys():
         slope = dict(zip(slope.index_set(), entries(slope, piece.label), strict=True))
     if not isinstance(slope, dict):
-        return dict(enumerate(Columns(slope, sample, piece.label).coef))
+        return dict(enumerate(Columns(slope, sample, piece.label, inputs).coef))
     for name in slope:
         if name not in position:
             hint = "" if sample.named else " The data has no names, so its columns are 0, 1, ..."

@@ -42,15 +42,13 @@ class Core:
 
     def derived(self) -> tuple[Indices, Affine] | None:
         """The slots that stand for expressions, and those expressions."""
-        columns = np.fromiter(self.user.inputs.derived, np.intp)
-        if not len(columns):
+        inputs = self.user.inputs
+        rows = zip(inputs.derived, self.user.rows[len(self.user.rows) - len(inputs.derived) :], strict=True)
+        equal = {column: row for column, row in rows if column not in inputs.limited}
+        if not equal:
             return None
-        rows = self.user.rows[-len(columns) :]
-        bodies = [
-            replace(row, linear={k: v for k, v in row.linear.items() if k != own})
-            for row, own in zip(rows, columns, strict=True)
-        ]
-        return columns, self._linear(bodies) - np.array([row.upper for row in rows], dtype=float)
+        bodies = [replace(row, linear={k: v for k, v in row.linear.items() if k != own}) for own, row in equal.items()]
+        return np.array(list(equal)), self._linear(bodies) - np.array([row.upper for row in bodies], dtype=float)
 
     def duals(self, multipliers: Mapping[Constraint, Vector]) -> Iterator[tuple[Any, float]]:
         """Each constraint with the objective's derivative by its right-hand side."""
@@ -98,9 +96,10 @@ class Core:
                 self._duals.append((cone, [row], lambda dual: [math.nan]))
                 return
         root, room = _square_root(row, entries), sign * (limit - self._linear([row]))
-        size = abs(limit) or 1.0
-        cone = self.program.add(squares_at_most(root, room, size))
-        self._duals.append((cone, [row], lambda dual: [-sign * (dual[0] + dual[-1])]))
+        # At size 1 the feasibility tolerance means the same for a small limit as for a large one.
+        size = max(abs(limit), min(1.0, max(map(abs, row.linear.values()), default=0.0))) or 1.0
+        cone = self.program.add(squares_at_most(root * size**-0.5, room * (1 / size)))
+        self._duals.append((cone, [row], lambda dual: [-sign * (dual[0] + dual[-1]) / size]))
 
 
 def _is_integer(variable: Any) -> bool:

@@ -25,6 +25,10 @@ class Inputs:
         """For each slot that a block reads, the argument that does."""
         self.reads: dict[str, set[int]] = defaultdict(set)
         """The slots that each block reads."""
+        self.limited: set[int] = set()
+        """The derived slots that are at most their expression, rather than equal to it."""
+        self.positions: dict[int, tuple[Any, ...]] = {}
+        """For each argument that was matched to named columns by position, those names."""
         self.owner = ""
         self._columns: dict[int, int] = {}
 
@@ -49,8 +53,16 @@ class Inputs:
             columns[column] = None
         if read:
             self.read_by.update(dict.fromkeys(columns, name))
-            self.reads[self.owner].update(columns)
+        self.reads[self.owner].update(columns)
         return Affine(len(columns), [Term(np.fromiter(columns, np.intp, len(columns)))])
+
+    def at_most(self, expression: Any, name: str) -> Affine:
+        """A new variable that may not exceed `expression`."""
+        column = len(self.slots)
+        self.slots.append(expression)
+        self.derived[column] = f"{self.owner}: {name}"
+        self.limited.add(column)
+        return Affine(1, [Term(np.array([column]))])
 
     def values(self) -> Vector:
         values = [pyo.value(slot, exception=False) for slot in self.slots]

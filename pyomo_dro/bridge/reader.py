@@ -55,9 +55,9 @@ class UserModel:
             self.rows.append(self._read(constraint, body, lower, upper))
 
     def define_inputs(self) -> None:
-        """Add the equality that ties each derived slot to its expression."""
+        """Add the row that ties each derived slot to its expression."""
         for column, name in self.inputs.derived.items():
-            row = self._read(name, self.inputs.slots[column], 0.0, 0.0)
+            row = self._read(name, self.inputs.slots[column], 0.0, None if column in self.inputs.limited else 0.0)
             if row.curved_columns:
                 raise NotConvexError(f"{name} must be linear in the variables, but has {self.inputs.slots[column]}.")
             row.linear[column] = -1.0

@@ -16,7 +16,7 @@ from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.estimators.features import Features, read_features
 from pyomo_dro.estimators.problem import Design, Fit
 from pyomo_dro.maths import numbers, tables
-from pyomo_dro.maths.sample import _check_row_order
+from pyomo_dro.maths.tables import shared_index
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class RobustLinearModel(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise TypeError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        _check_row_order(X=X, y=y, sample_weight=sample_weight, auxiliary=auxiliary)
+        shared_index({"X": X, "y": y, "sample_weight": sample_weight, "auxiliary": auxiliary})
         features = read_features(self, X, fitting=True)
         y = tables.read_column(column_or_1d(y, warn=True), "y", len(features))
         y = check_array(np.array(y.tolist()) if _holds_numbers(y) else y, ensure_2d=False, dtype=None, input_name="y")

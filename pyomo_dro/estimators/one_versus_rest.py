@@ -49,6 +49,7 @@ class OneVersusRest:
         self.positives = self.classes.tolist()[len(self.classes) == 2 :]
         self.centers = [self._center(label, ~rows.auxiliary) for label in self.positives]
         self.built: dict[bool, list[Any]] = {}
+        self.solvers = [pyo.SolverFactory("dro") for _ in self.positives]
         self.models: list[Any] = []
         """Those of the last solve."""
 
@@ -61,7 +62,8 @@ class OneVersusRest:
         self.models = self.built[two_balls]
         for m in self.models:
             m.radii.store_values(dict(enumerate(candidate.radii(m.distance) if two_balls else [candidate.radius])))
-        return [certified_fit(m, self.design, self.estimator.solver_options) for m in self.models]
+        pairs, options = zip(self.models, self.solvers, strict=True), self.estimator.solver_options
+        return [certified_fit(m, self.design, options, solver=solver) for m, solver in pairs]
 
     def _center(self, label: Any, mask: Any) -> Sample:
         rows = self.rows if mask.all() else self.rows.counted(np.flatnonzero(mask))

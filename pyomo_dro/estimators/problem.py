@@ -109,9 +109,11 @@ def complete(m: Any, estimator: Any) -> None:
             raise TypeError("constraints must add to the model, as in m.limit = pyo.Constraint(...), and return None.")
 
 
-def certified_fit(m: Any, design: Design, options: Any, origin: float = 0.0, unit: float = 1.0) -> Fit:
-    """`origin` and `unit` are those given to `linear_model`."""
-    results = pyo.SolverFactory("dro").solve(m, options=options)
+def certified_fit(
+    m: Any, design: Design, options: Any, origin: float = 0.0, unit: float = 1.0, solver: Any = None
+) -> Fit:
+    """`origin` and `unit` are those given to `linear_model`. A `solver` that solved `m` before starts warm."""
+    results = (solver or pyo.SolverFactory("dro")).solve(m, options=options, warmstart=True)
     if not pyo.check_optimal_termination(results):
         bounds = results.problem.lower_bound, results.problem.upper_bound
         known = f" The optimum lies between {bounds[0]:.9g} and {bounds[1]:.9g}." * all(map(math.isfinite, bounds))

@@ -10,13 +10,13 @@ import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.divergences import KL, Divergence
+from pyomo_dro.divergences.quadrature import Atoms, integrate, on_rule
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.formulations.draws import DrawRows
 from pyomo_dro.formulations.linear_model import LinearModel, WeightedNorm
 from pyomo_dro.formulations.perturbed import Budget, PerturbedRisk
 from pyomo_dro.maths.laws import Law
 from pyomo_dro.maths.losses import MarginLoss
-from pyomo_dro.maths.quadrature import Atoms, integrate, on_rule
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, Separation
 from pyomo_dro.program.limits import check_size

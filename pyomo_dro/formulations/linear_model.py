@@ -92,7 +92,7 @@ class LinearModel:
         shifts, absent = [], []
         for number in range(len(levels.columns)):
             own = levels.column_of == number
-            average = dict.fromkeys(columns[own & present].tolist(), 1 / np.count_nonzero(own & present))
+            average = dict.fromkeys(columns[own & present].tolist(), 1 / int(np.count_nonzero(own & present)))
             shifts.append(FlatDirection(dict.fromkeys(columns[own].tolist(), 1.0), average))
             is_offered = costs is not None and number in levels.changeable(costs)
             low, high = (coef[own & present].min(), coef[own & present].max()) if is_offered else (-np.inf, np.inf)

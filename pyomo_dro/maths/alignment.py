@@ -71,9 +71,7 @@ def class_codes(first: Sample, second: Sample) -> tuple[Any, Any]:
 def _align_numbers(first: Sample, second: Sample) -> None:
     if first.named and second.named:
         _same_names(first.columns, second.columns, "column")
-        if first.columns != second.columns:
-            position = {column: number for number, column in enumerate(second.columns)}
-            second._set(X=second.X[:, [position[column] for column in first.columns]])
+        second._set(X=second.ordered_like(first).X)
     elif len(first.columns) != len(second.columns):
         raise ValueError(f"The samples have {len(first.columns)} and {len(second.columns)} numeric columns.")
     source = second if second.named and not first.named else first
@@ -109,7 +107,11 @@ def _align_labels(first: Sample, second: Sample) -> None:
         return
     positives = list(dict.fromkeys(sample.positive for sample in (first, second) if sample.positive is not None))
     spellings = found[0] | found[1] | set(positives)
-    if len(spellings) > 2:  # each sample has its own spelling, and must say which class is positive
+    is_boolean = [all(isinstance(label, bool) for label in labels) for labels in found]
+    # Each sample has its own spelling, and must say which class is positive. True equals 1, but means "positive".
+    if len(spellings) > 2 or (is_boolean[0] != is_boolean[1] and not (spellings <= {0, 1} or spellings <= {-1, 1})):
+        if len(positives) == 1 and all(s.positive is not None for s in (first, second)) and len(spellings) > 2:
+            raise ValueError(f"The samples have three labels between them: {sorted(map(str, spellings))}.")
         second._set(y=first.classes.spell(second.signs, first.y))
         positives = [first.classes.positive]
     elif len(positives) == 2:

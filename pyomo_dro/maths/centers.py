@@ -111,12 +111,6 @@ class Centers:
         """Each pair's row in the first centre, and in the second."""
         return np.divmod(pairs, self.shape[1])
 
-    def pair_costs(self, pairs: Indices) -> Vector:
-        first, second = self.split(pairs)
-        return np.asarray(
-            self.detours.reshape(-1)[pairs] - self.plan.potentials[0][first] - self.plan.potentials[1][second]
-        )
-
     @cached_property
     def lengths(self) -> Vector:
         """Shape (N, M): the numeric part of each pair's cost."""

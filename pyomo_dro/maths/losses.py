@@ -63,10 +63,10 @@ class LogLoss(MarginLoss):
         return self.expansion(t)[2]
 
     def expansion(self, t: Vector) -> tuple[Vector, Vector, Vector]:
-        small = np.exp(-np.abs(t))
+        # Only exp and log, which NumPy vectorises; log1p and where take several times as long.
+        small, below = np.exp(-np.abs(t)), np.minimum(t, 0)
         larger = 1 / (1 + small)
-        smaller = small * larger
-        return np.maximum(t, 0) + np.log1p(small), np.where(t > 0, larger, smaller), larger * smaller
+        return t - below - np.log(larger), np.exp(below) * larger, small * larger * larger
 
     def conjugate(self, slope: Vector) -> Vector:
         return np.asarray(xlogy(slope, slope) + xlogy(1 - slope, 1 - slope))

@@ -50,8 +50,8 @@ class Metric:
             + (sum_k category_cost[k] * [z_k != z'_k]) ** (1 / category_exponent)
 
     For regression the label term is ``label_cost * abs(y - y')``. A cost of ``math.inf`` means "never changes".
-    Costs per column are one number, a sequence in column order, or a mapping by column name. Any number may be a
-    mutable Pyomo Param.
+    Costs per column are one number, a mapping by column name, or a sequence: in the order of a loss block's `coef`
+    where there is one, and else of the data. Any number may be a mutable Pyomo Param.
     """
 
     norm: Any = 2

@@ -52,6 +52,7 @@ class Sample:
     named: bool
     positive: Any
     target: Hashable = "y"
+    _row_labels: Any = None
 
     def __init__(
         self, X: Any, y: Any = None, *, weights: Any = None, categories: Any = None, positive: Any = None
@@ -70,7 +71,9 @@ class Sample:
         for name in set(names or ()).intersection(coded.columns if coded else ()):
             if isinstance(name, str):
                 raise ValueError(f"The column {name!r} is in both X and categories.")
-        _check_row_order(X=X, y=y, weights=weights, categories=categories)
+        parts = {"X": X, "y": y, "weights": weights, "categories": categories}
+        parts |= {f"categories[{name!r}]": v for name, v in categories.items()} if isinstance(categories, dict) else {}
+        row_labels = tables.shared_index(parts)
         self._set(
             X=matrix,
             y=None if y is None else tables.read_column(y, "y", count),
@@ -78,6 +81,7 @@ class Sample:
             coded=coded,
             columns=tuple(range(matrix.shape[1])) if names is None else names,
             named=names is not None,
+            _row_labels=row_labels,
             positive=positive,
             target=getattr(y, "name", None) or "y",
         )
@@ -152,6 +156,8 @@ class Sample:
 
     def __getitem__(self, rows: Any) -> Sample:
         """The rows chosen by a slice, a mask or positions, with their weights scaled to sum to 1."""
+        if self._row_labels is not None and not isinstance(rows, slice) and np.asarray(rows).dtype == bool:
+            tables.shared_index({"X": self._row_labels.to_series(), "mask": rows})
         chosen = np.atleast_1d(np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)])
         if not len(chosen):
             raise ValueError("The selection has no rows.")
@@ -188,8 +194,18 @@ class Sample:
             X=self.X[origins] if X is None else X,
             y=labels if signs is None else self.classes.spell(signs, self._labels()),
             weights=tables.read_weights(weights, len(origins)),
+            _row_labels=None if self._row_labels is None else self._row_labels[origins],
             coded=coded or (self.coded and self.coded[origins]),
         )
+        return result
+
+    def ordered_like(self, other: Sample) -> Sample:
+        """This sample with its numeric columns in the order of `other`, if they have the same names."""
+        if not (self.named and other.named) or self.columns == other.columns or set(self.columns) != set(other.columns):
+            return self
+        position = {column: number for number, column in enumerate(self.columns)}
+        result = copy(self)
+        result._set(X=self.X[:, [position[column] for column in other.columns]], columns=other.columns)
         return result
 
     def split(self, row: int, mass: float, shift: Vector) -> Sample:
@@ -197,15 +213,3 @@ class Sample:
         origins, weights = np.append(np.arange(len(self)), row), np.append(self.weights, mass)
         weights[row] -= mass
         return self.moved(origins, weights, X=stack_rows([self.X, to_dense(self.X[[row]]) + shift]))[weights > 0]
-
-
-def _check_row_order(**given: Any) -> None:
-    """Rows pair up by position. That is ambiguous when pandas objects list the same rows in different orders."""
-    indexed = [(name, table.index) for name, table in given.items() if hasattr(table, "iloc")]
-    for name, index in indexed[1:]:
-        first, reference = indexed[0]
-        if not index.equals(reference) and len(index) == len(reference) and set(index) == set(reference):
-            raise ValueError(
-                f"{first} and {name} have the same index in different orders. "
-                f"Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() to pair rows by position."
-            )

@@ -80,6 +80,22 @@ def read_column(column: Any, name: str, count: int) -> NDArray[Any]:
     return values
 
 
+def shared_index(parts: dict[str, Any]) -> Any:
+    """The index of the first pandas object, if any.
+
+    Rows pair up by position, which is ambiguous when two objects list the same rows in different orders.
+    """
+    indexed = [(name, part.index) for name, part in parts.items() if hasattr(part, "iloc")]
+    for name, index in indexed[1:]:
+        first, reference = indexed[0]
+        if not index.equals(reference) and len(index) == len(reference) and set(index) == set(reference):
+            raise ValueError(
+                f"{first} and {name} have the same index in different orders. "
+                f"Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() to pair rows by position."
+            )
+    return indexed[0][1] if indexed else None
+
+
 def is_missing(value: Any) -> bool:
     # pandas.NA compares as itself, and NaN and NaT as unequal.
     return value is None or not isinstance(same := value == value, bool | np.bool_) or not same

@@ -9,7 +9,7 @@ from pyomo.core.base.block import BlockData
 from pyomo.core.base.component import ActiveComponent
 from pyomo.core.expr import identify_variables, replace_expressions
 
-from pyomo_dro.blocks.base import SUMMARY, GeneratorBlockData, blocks_in_force, is_scaled, read_risks
+from pyomo_dro.blocks.base import SUMMARY, GeneratorBlockData, blocks_in_force, read_risks
 from pyomo_dro.bridge.core import Core
 from pyomo_dro.bridge.inputs import Inputs
 from pyomo_dro.bridge.reader import UserModel
@@ -30,7 +30,7 @@ class CompiledModel:
         if len(self.blocks) > 1:  # one block's output may be another's input
             for block in self.blocks:
                 block.risk(read)
-        fed = {id(v) for k in read.read_by for v in identify_variables(read.slots[k])}
+        fed = {id(v) for k in {*read.read_by, *read.limited} for v in identify_variables(read.slots[k])}
         self.used = [block for block in self.blocks if self._is_used(block) or id(block.output()) in fed]
         risks = read_risks(self.user, self.used)
         self.core = Core(self.user)
@@ -39,9 +39,7 @@ class CompiledModel:
     def _is_used(self, block: GeneratorBlockData) -> bool:
         """A block whose own variable appears nowhere constrains nothing. It is evaluated after the solve."""
         output = block.output()
-        if not hasattr(output, "parent_block") or output.parent_block() is not block:
-            return True
-        return self.inputs.knows(output) or output.fixed or output.bounds != (None, None)
+        return not block.owns_output() or self.inputs.knows(output) or output.fixed or output.bounds != (None, None)
 
     def values(self, solution: Solution) -> list[tuple[Any, float | None]]:
         assert solution.values is not None
@@ -78,8 +76,12 @@ def _check_components(model: Any) -> None:
         )
     if not model.parent_component().is_constructed():
         raise ValueError("The model is abstract: solve model.create_instance() instead.")
-    if is_scaled(model.model()):
-        raise UnsupportedModelError("core.scale_model does not reach the blocks' arguments: solve the original model.")
+    for block in blocks_in_force(model):
+        if block.is_rewritten():
+            raise UnsupportedModelError(
+                f"A transformation, such as core.scale_model, has changed the rows of {block.name!r} but cannot reach "
+                "its arguments. Solve the original model with SolverFactory('dro'), or this one with another solver."
+            )
     for block in model.block_data_objects(active=True):
         for component in block.component_objects(active=True, descend_into=False):
             constrains = isinstance(component, ActiveComponent) or not isinstance(component, pyo.Component)

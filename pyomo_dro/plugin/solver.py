@@ -17,6 +17,7 @@ from pyomo.opt import SolutionStatus, SolverResults, SolverStatus, TerminationCo
 from pyomo.opt.results.solution import Solution as PyomoSolution
 
 from pyomo_dro.backends import Status
+from pyomo_dro.backends.base import Restart
 from pyomo_dro.bridge import private
 from pyomo_dro.maths import numbers
 from pyomo_dro.plugin.compiled import CompiledModel
@@ -39,7 +40,7 @@ ENDINGS = {
         SolverStatus.warning,
         TerminationCondition.other,
         "The data of {} is separable, so there is no minimiser: the loss falls for ever as the coefficients grow. "
-        "Use a positive radius with a finite label cost, a penalty, or bounds on the coefficients.",
+        "Add a penalty or bounds on the coefficients, or use a Wasserstein ball with a finite label cost.",
     ),
 }
 
@@ -52,6 +53,7 @@ class DroSolver:
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options = Bunch(**(options or {}))
+        self._restart = Restart()
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +68,7 @@ class DroSolver:
         return True
 
     def warm_start_capable(self) -> bool:
-        return False
+        return True
 
     def version(self) -> tuple[int, ...]:
         return tuple(map(int, version("pyomo-dro").split(".")))
@@ -79,13 +81,15 @@ class DroSolver:
         tee: bool = False,
         timelimit: float | None = None,
         load_solutions: bool = True,
+        warmstart: bool = False,
         symbolic_solver_labels: bool = False,
         keepfiles: bool = False,
     ) -> SolverResults:
         """Solve `model`, and load the best feasible point if there is one.
 
-        The options are "backend", "gap" and "max_rounds". No file is written, so the last two arguments, which
-        scripts pass to any solver, change nothing.
+        The options are "backend", "gap" and "max_rounds". With `warmstart`, the structured back end starts from
+        this solver's last such solve, if the model has the same shape and generates no rows. No file is written,
+        so the last two arguments, which scripts pass to any solver, change nothing.
         """
         started = time.monotonic()
         chosen = Options.of({**self.options, **(options or {})})
@@ -93,7 +97,9 @@ class DroSolver:
         compiled = CompiledModel(model)
         suffix, built = model.component("dual"), time.monotonic()
         wants_duals = isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()
-        solution = solve(compiled.problem, chosen, started + seconds, tee, wants_duals)
+        solution = solve(
+            compiled.problem, chosen, started + seconds, tee, wants_duals, self._restart if warmstart else None
+        )
         solution.report.build_seconds = built - started
         results = _results(model, compiled, solution)
         if solution.status in (Status.NO_MINIMISER, Status.STALLED):

@@ -72,6 +72,16 @@ class Program:
         squares = self.squares(values)
         return self.objective.item(values) + float(squares @ squares)
 
+    def reach(self, values: Vector) -> Vector:
+        """How far each variable may yet move from a nearly optimal point.
+
+        One that is small now may have to become as large as its start, or as the largest of its local group.
+        """
+        reach = np.maximum(np.abs(values), np.abs(self.start))
+        for group in self.local_groups:
+            reach[group] = reach[group].max(initial=0.0)
+        return reach
+
     def copy(self) -> Program:
         """A program that can be added to without changing this one."""
         other = copy(self)

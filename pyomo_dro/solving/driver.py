@@ -9,7 +9,8 @@ import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends import Status
-from pyomo_dro.program import Program, RowGenerator
+from pyomo_dro.backends.base import Restart
+from pyomo_dro.program import Equal, Program, RowGenerator
 from pyomo_dro.solving.integers import IntegerLoop
 from pyomo_dro.solving.loop import Loop, Run
 from pyomo_dro.solving.master import Master
@@ -24,10 +25,15 @@ FEW_INTEGERS, MANY_ROWS, TREE_ROUNDS = 64, 300, 100
 
 
 def solve(
-    problem: Problem, options: Options, deadline: float = math.inf, verbose: bool = False, needs_duals: bool = True
+    problem: Problem,
+    options: Options,
+    deadline: float = math.inf,
+    verbose: bool = False,
+    needs_duals: bool = True,
+    restart: Restart | None = None,
 ) -> Solution:
     unused = [copy(risk.generator) for risk in problem.risks]
-    solution = _search(problem, Run(options, deadline, verbose, needs_duals))
+    solution = _search(problem, Run(options, deadline, verbose, needs_duals, restart))
     if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
         bound = math.inf if solution.status == Status.INFEASIBLE else -math.inf
         return Solution(solution.status, None, bound, bound, report=solution.report)
@@ -112,12 +118,20 @@ def _look_for_escape(problem: Problem, solution: Solution, point: Vector) -> Non
     directions = {name: direction for name, direction in escapes.items() if direction is not None}
     if not directions:
         return
-    # The coefficients may be expressions of other variables, which then have to grow with them.
-    for direction in (np.where(np.any(list(directions.values()), axis=0), point, 0.0), point):
-        far = point + FAR * direction
+    core, parameters = problem.core, np.any(list(directions.values()), axis=0)
+    pinned = (core.lower > -np.inf) & (point < 0) | (core.upper < np.inf) & (point > 0)
+    for family in core.constraints:
+        pinned |= isinstance(family, Equal) and abs(family.parts[0].to_sparse(core.size)).sum(axis=0) > 0
+    # Some coefficients may be held in place, or be expressions of other variables that have to grow with them.
+    for growing in (parameters, parameters & ~pinned, True):
+        far = point + FAR * np.where(growing, point, 0.0)
         found = [risk.generator.tight_value(far) for risk in problem.risks]
         known = [value for value in found if value is not None]
         if len(known) == len(found):
+            upper = problem.upper_bound(problem.with_risks_at(far, known), known)
             falls = any(new < old for new, old in zip(known, solution.worst_cases, strict=True))
-            if falls and problem.upper_bound(problem.with_risks_at(far, known), known) < solution.upper_bound:
+            # So far out, the loss may have underflowed already.
+            rests = zip(problem.risks, solution.worst_cases, solution.prices, strict=False)
+            vanished = any(risk.name in directions and old == 0 and abs(price) > 1e-6 for risk, old, price in rests)
+            if (falls and upper < solution.upper_bound) or (vanished and upper <= solution.upper_bound):
                 solution.status, solution.culprit = Status.NO_MINIMISER, ", ".join(directions)

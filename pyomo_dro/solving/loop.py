@@ -10,6 +10,7 @@ import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends import LicenceLimitError, Outcome, Request, Status
+from pyomo_dro.backends.base import Restart
 from pyomo_dro.backends.clarabel import ClarabelBackend
 from pyomo_dro.backends.structured import StructuredBackend
 from pyomo_dro.errors import UnsupportedModelError
@@ -34,6 +35,7 @@ class Run:
     deadline: float = math.inf
     verbose: bool = False
     needs_duals: bool = False
+    restart: Restart | None = None
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -66,7 +68,8 @@ class Loop:
             self.record(self.backends[0].name, program, outcome.iterations)
             if solution.gap <= gap or solution.lower_bound >= cutoff:
                 return Status.OPTIMAL
-            if solution.values is None and not grown and self._is_infeasible(program, outcome):
+            doubtful = not grown or outcome.status != Status.OPTIMAL
+            if solution.values is None and doubtful and self._is_infeasible(program, outcome):
                 return Status.INFEASIBLE
             if outcome.status == Status.TIME_LIMIT or self.run.is_over:
                 return Status.TIME_LIMIT
@@ -139,12 +142,17 @@ class Loop:
     def _solve_master(self, accuracy: float) -> tuple[Program, Outcome, bool]:
         """Also say whether the master is unbounded; the outcome then has a distant point."""
         exact, run = self.master.program(self.problem.core), self.run
+        restart = (
+            None if self.master.lazy or self.master.core.integer.any() or self.solution.report.rounds else run.restart
+        )
         while True:
             backend = self.backends[0]
             try:
                 self.outer = self.master.outer_for(backend)
                 program = exact if self.outer is None else self.outer.program.copy()
-                request = Request(accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals)
+                request = Request(
+                    accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals, restart
+                )
                 outcome = backend.solve(program, request)
                 if len(self.backends) > 1 and has_run_off(outcome):
                     self._next_backend()

@@ -12,7 +12,7 @@ from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.program import Affine, Program, RowGenerator
 
 FEASIBILITY = 2e-7
-"""How far a constraint may be violated. It grows in proportion once a row's terms exceed 100."""
+"""How far a constraint may be violated. It follows a row's terms above 100, and a limit below 0.01."""
 
 
 @dataclass
@@ -71,8 +71,9 @@ class Problem:
         for risk, worst_case in zip(self.risks, worst_cases, strict=True):
             worst.append((worst_case - risk.output.item(point)) / max(1.0, abs(worst_case)))
         for family in self.core.constraints + self.core.bound_rows():
-            violation = family.violation(point)
-            if violation.max() > FEASIBILITY:
-                violation = violation / np.maximum(1.0, 0.01 * family.parts[0].magnitude(point))
+            violation, first = family.violation(point), family.parts[0]
+            if violation.max() > 1e-5 * FEASIBILITY:
+                terms, has_limit = first.magnitude(point), np.abs(first.constants()) > 1e-12
+                violation = violation / np.maximum(0.01 * terms, np.where(has_limit, np.clip(100 * terms, 1e-5, 1), 1))
             worst.append(float(violation.max()))
         return max(worst)

@@ -142,3 +142,10 @@ def test_one_class_has_a_minimiser_only_if_labels_can_flip():
 def test_separable_data_has_a_minimiser_under_the_hinge():
     X = np.array([[1.0], [2.0], [-1.0]])
     assert certified_value(classifier(dro.Sample(X, [1, 1, 0]), 0, loss="hinge")) == close(0)
+
+
+def test_separable_data_with_one_coefficient_pinned_has_no_minimiser():
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    m = classifier(dro.Sample(X, X[:, 0] > 0), 0)
+    m.pinned = pyo.Constraint(expr=m.w[1] == 1)
+    assert "no minimiser" in solve(m).solver.termination_message

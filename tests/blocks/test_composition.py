@@ -6,6 +6,7 @@ import pickle
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
@@ -200,3 +201,66 @@ def test_looking_at_a_model_builds_nothing():
     assert (m.nconstraints(), m.nvariables()) == (1, 6)
     assert "center = Sample(60 rows, 4 numeric columns)" in text.getvalue()
     assert len(text.getvalue().splitlines()) < 90
+
+
+def at_least_one(bound):
+    """A DC constraint whose left side is 1."""
+    return dro.DCNormConstraintBlock(loss="hinge", omega=[1.0], anchors=[[0.0]], weights=[2.0], bound=bound)
+
+
+def test_a_blocks_output_in_the_bound_of_a_dc_constraint():
+    m = classifier(CENTER)
+    m.obj.set_value(sum(w**2 for w in m.w.values()))
+    m.dc = at_least_one(1.62 - m.risk.worst_case)
+    w, _, risk, rows = literal()
+    assert certified_value(m) == close(literal_minimum(cp.sum_squares(w), [*rows, risk <= 0.62]))
+    m.wrong_way = at_least_one(m.risk.worst_case)
+    with pytest.raises(dro.NotConvexError, match="wrong_way: bound"):
+        solve(m)
+
+
+@pytest.mark.parametrize("backend", ["auto", "clarabel", "highs"])
+@pytest.mark.parametrize("as_norm", [False, True])
+def test_tiny_limits_on_the_coefficients_of_huge_columns(backend, as_norm):
+    m = classifier(dro.Sample(1e4 * X, Y), 300, dro.Metric(label_cost=1e4))
+    m.size = dro.NormBlock(of=m.w, norm=2)
+    m.limit = pyo.Constraint(expr=m.size.bound <= 2e-5 if as_norm else sum(w**2 for w in m.w.values()) <= 4e-10)
+    w, _, risk, rows = literal()
+    assert certified_value(m, backend) == close(literal_minimum(risk, [*rows, cp.norm(w) <= 0.2]))
+
+
+def test_large_data_does_not_magnify_the_error_in_a_coefficient_expression():
+    m = pyo.ConcreteModel()
+    m.v = pyo.Var(range(4))
+    m.loss = dro.AdversarialLogLossBlock(coef=[5 * v for v in m.v.values()])
+    m.risk = dro.WassersteinBallBlock(loss=m.loss, center=dro.Sample(X * [1e6, 1, 1e-3, 1e5], Y), radius=0.03)
+    m.obj = pyo.Objective(expr=m.risk.worst_case)
+    assert certified_value(m, "clarabel") == close(m.risk.evaluate(), 1e-12)
+
+
+def test_positions_mean_the_same_columns_for_every_sample():
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    m, reordered = classifier(CENTER), dro.Sample(frame[list("dbca")], Y)
+    m.risk.set_center(dro.Sample(frame, Y))
+    value = certified_value(m)
+    m.risk.set_center(reordered)
+    assert m.risk.evaluate() == close(value, 1e-12)
+    m.other = dro.WassersteinBallBlock(loss=m.loss, center=reordered, radius=0.1)
+    with pytest.raises(ValueError, match="different orders"):
+        solve(m)
+
+
+def test_radii_follow_the_keys_of_the_centres():
+    m, centers = classifier(CENTER), {"real": CENTER[:8], "other": CENTER[8:20]}
+    certified_value(m)
+    far = dro.wasserstein_distance(*centers.values())
+    m.keyed = dro.IntersectionBallBlock(loss=m.loss, centers=centers, radii={"other": far, "real": 0.1})
+    m.listed = dro.IntersectionBallBlock(loss=m.loss, centers=list(centers.values()), radii=[0.1, far])
+    assert m.keyed.evaluate() == close(m.listed.evaluate())
+
+
+def test_slices_inside_a_mapping():
+    m = pyo.ConcreteModel()
+    m.w = pyo.Var([0, 1], range(4), initialize=lambda m, group, k: group + 1)
+    m.size = dro.NormBlock([0, 1], of={group: m.w[group, :] for group in (0, 1)}, norm=1)
+    assert [block.tight_value() for block in m.size.values()] == [4, 8]

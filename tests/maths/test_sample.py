@@ -170,3 +170,19 @@ def test_bad_data_is_named(arguments, cause):
 def test_a_bad_metric_is_named(arguments):
     with pytest.raises(ValueError, match=next(iter(arguments))):
         dro.Metric(**arguments)
+
+
+def test_shuffled_series_are_not_paired_by_position():
+    shuffled = pd.Series(Y > 0)[::-1]
+    with pytest.raises(ValueError, match="different orders"):
+        dro.Sample(FRAME, categories={"kind": shuffled})
+    with pytest.raises(ValueError, match="different orders"):
+        dro.Sample(FRAME, Y)[shuffled]
+
+
+def test_a_sample_of_one_class_keeps_its_sign_beside_another_spelling():
+    numbered = dro.Sample(X, np.where(Y > 0, 2, 1), positive=2)
+    assert dro.mixture(numbered, dro.Sample(X[:3], [True] * 3)).signs[-3:].tolist() == [1, 1, 1]
+    named = dro.Sample(X, np.where(Y > 0, "bad", "good"), positive="bad")
+    with pytest.raises(ValueError, match="three labels"):
+        dro.mixture(named, dro.Sample(X[:3], ["Bad"] * 3, positive="bad"))

@@ -136,3 +136,11 @@ def test_a_block_inside_a_disjunct():
     sparse.size = dro.NormBlock(of=sparse.w, norm=1)
     sparse.size.bound.setub(1)
     assert value_on("highs", m) == close(min(certified_value(boxed), certified_value(sparse)), 1e-4)
+
+
+def test_dro_refuses_rows_that_a_transformation_rewrote():
+    m = svm()
+    m.same = pyo.Constraint(expr=m.w[0] == m.w[2])
+    pyo.TransformationFactory("contrib.aggregate_vars").apply_to(m)
+    with pytest.raises(dro.UnsupportedModelError, match="changed the rows of 'risk'"):
+        solve(m)

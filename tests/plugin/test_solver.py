@@ -183,3 +183,29 @@ def test_an_interrupted_solve_leaves_the_model_usable(monkeypatch):
             solve(m)
     assert m.b.value is None
     assert certified_value(m) == certified_value(classifier(CENTER))
+
+
+def test_a_warm_start_saves_iterations_and_survives_any_change():
+    solver, counts = pyo.SolverFactory("dro"), []
+    other = dro.Sample(*make_data(60, 4, seed=5))
+    for center, radius in ((CENTER, 0.03), (CENTER, 0.033), (other, 1e-4), (other, 50), (other, 0), (CENTER[:20], 0.1)):
+        warm, cold = (classifier(center, radius, attack_radius=0.05) for _ in range(2))
+        results = solver.solve(warm, warmstart=True), solve(cold)
+        assert pyo.check_optimal_termination(results[0])
+        assert warm.obj() == close(cold.obj(), 1e-7)
+        counts.append([result.dro.history[0].iterations for result in results])
+    assert counts[1][0] < counts[1][1]
+
+
+def test_bounds_stay_valid_while_a_small_potential_has_to_grow(monkeypatch):
+    """Along a path of radii, a point starts to flip its label. Its potential is then far from where it was."""
+    center, solver = dro.Sample(*make_data(400, 10)), pyo.SolverFactory("dro")
+    for radius in np.geomspace(1e-4, 0.1, 12):
+        optimum = certified_value(classifier(center, radius), options={"gap": 1e-9})
+        for iterations in (2, 3, 4):
+            clock = iter(range(iterations, -99, -1))
+            with monkeypatch.context() as patch:
+                patch.setattr(base.Request, "seconds_left", property(lambda _, clock=clock: max(next(clock), 0)))
+                results = solver.solve(classifier(center, radius), warmstart=True)
+            assert results.problem.lower_bound <= optimum + 1e-9
+        solver.solve(classifier(center, radius), warmstart=True)

@@ -28,13 +28,16 @@ class Cones:
         source = Source(unknowns)
         self.by_head = Read(source, None, 1.0)
         self.by_tail = Read(source, np.repeat(np.arange(self.count), self.dimension) if self.count > 1 else None, 1.0)
-        self.parts = self.apply(values, *(part.constant for part in self.family.parts))
+        self.parts = self.parts_at(values)
         self.slack = self.parts.copy()
         length = np.linalg.norm(self.slack[:, 1:], axis=1)
         self.slack[:, 0] = np.where(self.slack[:, 0] > 1.1 * length, self.slack[:, 0], 2 * length + 1)
         self.dual = np.zeros_like(self.slack)
         self.dual[:, 0] = starting_dual(self.family.weight, self.slack[:, 0])
         self.share = _dot(self.slack, self.dual)
+
+    def parts_at(self, values: Values) -> Vector:
+        return self.apply(values, *(part.constant for part in self.family.parts))
 
     def apply(self, values: Values, head: Vector | float = 0.0, tail: Vector | float = 0.0) -> Vector:
         point = np.empty((self.count, self.dimension + 1))

@@ -6,6 +6,7 @@ probability of 1/N thus counts 1/N as much as a norm's cone, and the iterations 
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,16 @@ class Step(NamedTuple):
     slack: Vector
     dual: Vector
     cones: list[tuple[Vector, Vector]]
+
+
+class Saved(NamedTuple):
+    """An iterate without its program. Its duals are those of the scaled objective."""
+
+    shape: list[int]
+    x: Vector
+    rows: tuple[Vector, Vector, Vector]
+    cones: list[tuple[Vector, Vector, Vector]]
+    equalities: list[Vector]
 
 
 class Iterate:
@@ -73,11 +84,38 @@ class Iterate:
             self.slack[span] = room if rows.inside else np.where(room > 0, room, 1 - room)
             self.dual[span] = starting_dual(rows.family.weight, self.slack[span])
         self.share = self.slack * self.dual
-        self.row_share = float(self.share.sum())
-        self.total_share = self.row_share + sum(float(cones.share.sum()) for cones in self.cones) or 1.0
         self._measure()
         self.extent = 1 + self.violation()
         """How far the start is from the constraints, and so a first idea of the solution's size."""
+
+    def saved(self) -> Saved:
+        shape = [len(self.x), *(rows.size for rows in self.rows), *(each.size for each in self.equalities)]
+        shape += [len(self.rows), *(size for cones in self.cones for size in cones.slack.shape)]
+        cones = [(cones.slack, cones.dual, cones.share) for cones in self.cones]
+        return Saved(shape, self.x, (self.slack, self.dual, self.share), cones, [each.dual for each in self.equalities])
+
+    def resume(self, saved: Saved) -> bool:
+        """Move to a point of a program of the same shape, if that is possible."""
+        if saved.shape != self.saved().shape or self.inside.any():
+            return False
+        self.x, (self.slack, self.dual, self.share), values = saved.x, saved.rows, Values(saved.x)
+        for rows, span in zip(self.rows, self.spans, strict=True):
+            rows.start(values)
+            self.value[span] = rows.at.value
+        for cones, state in zip(self.cones, saved.cones, strict=True):
+            cones.parts, (cones.slack, cones.dual, cones.share) = cones.parts_at(values), state
+        for equalities, dual in zip(self.equalities, saved.equalities, strict=True):
+            equalities.dual = dual
+        self._measure()
+        return True
+
+    @cached_property
+    def row_share(self) -> float:
+        return float(self.share.sum())
+
+    @cached_property
+    def total_share(self) -> float:
+        return self.row_share + sum(float(cones.share.sum()) for cones in self.cones) or 1.0
 
     def _measure(self) -> None:
         """The residuals, the gap, and `penalty`: the Lagrangian less the objective."""
@@ -104,6 +142,13 @@ class Iterate:
         worst += [np.abs(cones.slack - cones.parts).max() for cones in self.cones]
         return float(max(worst)) / max(1.0, 1e-6 * float(np.abs(self.x).max(initial=0.0)))
 
+    def reach(self, direction: Vector) -> Vector:
+        """How far each variable may yet move. One that the last Newton `direction` makes grow may go a long way."""
+        size, reach = self.program.size, np.abs(self.x) + np.abs(direction)
+        growing = (direction * self.x > 0.05 * self.x**2)[:size]
+        reach[:size] += growing * self.program.reach(self.x[:size])
+        return reach
+
     def gradient(self) -> Vector:
         """Of the Lagrangian: the dual residual."""
         sums = self._pulls(self.dual, [cones.dual for cones in self.cones])
@@ -119,7 +164,7 @@ class Iterate:
         return duals
 
     def advance(self, least_gap: float, refine: bool) -> Vector:
-        """Take one step that aims no lower than `least_gap`, and return the change of `x`."""
+        """Take one step that aims no lower than `least_gap`, and return its direction in `x`."""
         self._factorise()
         predicted = self._direction()
         reach = self._longest(predicted, 1.0)
@@ -130,9 +175,9 @@ class Iterate:
         aim = min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility, least_gap))
         step = self._direction(aim / self.total_share, predicted, reach, refine)
         del predicted
-        change = self._move(step, self._longest(step, TO_BOUNDARY))
+        direction = self._move(step, self._longest(step, TO_BOUNDARY))
         self._measure()
-        return change
+        return direction
 
     def _pulls(self, row_duals: Vector, cone_duals: list[Vector]) -> Sums:
         """Minus the Lagrangian's gradient with the given multipliers, without the linear objective."""
@@ -241,10 +286,10 @@ class Iterate:
             cones.slack, cones.dual = cones.slack + length * slack, cones.dual + length * dual
         for equalities in self.equalities:
             equalities.dual = equalities.dual + length * step.values[equalities.unknowns]
-        change = length * step.values.x
-        change[self.program.size :] = 0
-        self.x = self.x + change
-        return change
+        direction = step.values.x.copy()
+        direction[self.program.size :] = 0
+        self.x = self.x + length * direction
+        return direction
 
     def _recentre(self, slack: Vector, dual: Vector) -> None:
         """Adopt the new slacks and duals, lifting the rows that crossed zero or came too close to it."""

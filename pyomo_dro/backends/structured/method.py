@@ -11,15 +11,17 @@ MAX_ITERATIONS = 200
 PATIENCE = 15
 """Iterations near the end without a better certificate, before the method gives up."""
 NEAR = 1e-3
+RESTART_GAP = 1e-2
+"""A later iterate is too close to the boundary to move to another solution."""
 
 
-def converge(point: Iterate, request: Request) -> Outcome:
+def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERATIONS) -> Outcome:
     offset = float(point.program.objective.constants()[0])
     best, best_error, last_gain = Outcome(Status.STALLED), math.inf, 0
-    lower, drift = -math.inf, 0.0
+    drift, restart = 0.0, request.restart
     if request.verbose:
         print(f"{'iteration':>12} {'objective':>16} {'lower bound':>16} {'infeasibility':>14}")
-    for iteration in range(MAX_ITERATIONS):
+    for iteration in range(most_iterations):
         if request.seconds_left == 0:
             best.status = Status.TIME_LIMIT
             break
@@ -28,21 +30,23 @@ def converge(point: Iterate, request: Request) -> Outcome:
         unit = max(min(1.0, 1 / point.scale), size)
         # The gap waits for a lagging dual residual, which may also be the fault of rounding.
         least_gap = max(0.05 * request.gap * unit, min(0.03 * drift, 0.5 * point.gap))
-        change = point.advance(least_gap, refine=drift > point.gap)
-        error, drift = (point.gap + point.infeasibility) / unit, 0.0
+        direction = point.advance(least_gap, refine=drift > point.gap)
+        error, drift, lower = (point.gap + point.infeasibility) / unit, 0.0, -math.inf
         if not math.isfinite(error + point.objective):
             break
+        if restart is not None and error < RESTART_GAP:
+            restart.point, restart = point.saved(), None
         if error < max(NEAR, request.gap):
-            drift = float(np.abs(point.gradient()) @ (np.abs(point.x) + np.abs(change)))
-            lower = max(lower, offset + point.scale * dual_bound(point.objective + point.penalty, drift))
+            drift = float(np.abs(point.gradient()) @ point.reach(direction))
+            lower = offset + point.scale * dual_bound(point.objective + point.penalty, drift)
             error = max(error + drift / unit, point.violation() / 2)
         if request.verbose:
             objective = offset + point.scale * point.objective
             print(f"{iteration + 1:>12} {objective:>16.9g} {lower:>16.9g} {point.infeasibility:>14.2e}")
         if error < best_error or best_error > NEAR:
             last_gain = iteration if error < 0.9 * best_error or best_error > NEAR else last_gain
-            best_error, best.values, best.duals = error, point.x, point.duals()
-        best.lower_bound, best.iterations = lower, iteration + 1
+            best_error, best.values, best.duals, best.lower_bound = error, point.x, point.duals(), lower
+        best.iterations = iteration + 1
         if error <= request.gap and lower > -math.inf:
             best.status = Status.OPTIMAL
             break

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from pyomo_dro.arrays import Indices, Vector
-from pyomo_dro.divergences import KL, Divergence
+from pyomo_dro.divergences.base import Divergence
+from pyomo_dro.divergences.built_in import KL
 from pyomo_dro.maths.laws import Law
 from pyomo_dro.maths.losses import MarginLoss
 
