@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_dro.arrays import Matrix, Vector
+from pyomo_dro.arrays import Matrix, Vector, is_sparse
 from pyomo_dro.formulations.levels import Levels, indicators
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm, dual_order, norm
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, Program
+from pyomo_dro.program import Affine, Program, Term
 from pyomo_dro.program.generator import FlatDirection
+
+SMALL = 100_000
+"""Up to this many entries, a copy of the data with a column of ones is quicker than a term for the intercept."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,9 @@ class LinearModel:
 
     def numeric_scores(self, X: Matrix) -> Affine:
         """Without the level coefficients."""
+        if self.intercept.terms and not is_sparse(X) and X.size <= SMALL and X.shape[0] > X.shape[1]:
+            columns = np.concatenate([self.coef.terms[0].columns, self.intercept.terms[0].columns])
+            return Affine(len(X), [Term(columns, np.column_stack([X, np.ones(len(X))]))])
         return self.coef.premultiplied(X) + self.intercept
 
     def scores(self, sample: Sample) -> Affine:

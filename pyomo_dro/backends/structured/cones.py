@@ -13,7 +13,7 @@ from pyomo_dro.program import SecondOrder
 
 
 def _dot(a: Vector, b: Vector) -> Vector:
-    return np.asarray(np.vecdot(a, b))[:, None]
+    return np.vecdot(a, b, keepdims=True)  # type: ignore[no-any-return]
 
 
 class Cones:
@@ -50,9 +50,14 @@ class Cones:
         sums.add(self.tail, point[:, 1:].ravel())
 
     def add_hessian(self, system: NewtonSystem) -> None:
-        slack_size, dual_size = self._size(self.slack), self._size(self.dual)
-        slack, dual = self.slack / slack_size, self.dual / dual_size
-        self.axis = (dual + self.mirror * slack) / np.sqrt(2 + 2 * _dot(slack, dual))
+        both = np.concatenate([self.slack, self.dual])
+        head, length = both[:, :1], np.sqrt(_dot(both[:, 1:], both[:, 1:]))
+        self.sizes = np.sqrt((head - length) * (head + length))
+        both /= self.sizes
+        self.mirrored, self.lever = self.mirror * both, both[:, 1:] / (both[:, :1] + 1)
+        slack, dual = both[: self.count], both[self.count :]
+        slack_size, dual_size = self.sizes[: self.count], self.sizes[self.count :]
+        self.axis = (dual + self.mirrored[: self.count]) / np.sqrt(2 + 2 * _dot(slack, dual))
         self.ratio = dual_size / slack_size
         self.root_ratio = np.sqrt(self.ratio)
         self.half_axis = self.axis.copy()
@@ -61,6 +66,7 @@ class Cones:
         self.scaled = self._divide(self.slack)
         self.scaled_size = slack_size * dual_size
         self.residual = self.slack - self.parts
+        self.repair = self.stiffness(self.residual)
         ratio = self.ratio.ravel()
         system.add_square(self.head, -ratio)
         system.add_square(self.tail, ratio.repeat(self.dimension))
@@ -74,7 +80,7 @@ class Cones:
 
     def pull(self, target: float, predicted: tuple[Vector, Vector] | None, trust: float) -> Vector:
         """The dual point after a step that leaves the variables where they are."""
-        pull = self.stiffness(self.residual)
+        pull = self.repair
         if predicted is not None:
             slack_step = self._divide(predicted[0])
             dual_step = -trust * (self.scaled + slack_step)
@@ -83,7 +89,7 @@ class Cones:
             first = _dot(self.mirror * self.scaled, product) / self.scaled_size
             quotient = (product - first * self.scaled) / self.scaled[:, :1]
             quotient[:, :1] = first
-            pull += self._divide(quotient)
+            pull = pull + self._divide(quotient)
         return pull
 
     def stiffness(self, point: Vector) -> Vector:
@@ -96,14 +102,7 @@ class Cones:
 
     def shrink_rate(self, slack_step: Vector, dual_step: Vector) -> float:
         """One over the longest step that keeps both points in the cone."""
-        point, step = np.concatenate([self.slack, self.dual]), np.concatenate([slack_step, dual_step])
-        size = self._size(point)
-        point, step = point / size, step / size
-        along = _dot(self.mirror * point, step)
-        across = step[:, 1:] - (along + step[:, :1]) / (point[:, :1] + 1) * point[:, 1:]
+        step = np.concatenate([slack_step, dual_step]) / self.sizes
+        along = _dot(self.mirrored, step)
+        across = step[:, 1:] - (along + step[:, :1]) * self.lever
         return float((np.sqrt(_dot(across, across)) - along).max())
-
-    @staticmethod
-    def _size(point: Vector) -> Vector:
-        head, length = point[:, :1], np.sqrt(_dot(point[:, 1:], point[:, 1:]))
-        return np.asarray(np.sqrt((head - length) * (head + length)))

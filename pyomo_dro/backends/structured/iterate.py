@@ -293,12 +293,12 @@ class Iterate:
 
     def _recentre(self, slack: Vector, dual: Vector) -> None:
         """Adopt the new slacks and duals, lifting the rows that crossed zero or came too close to it."""
-        crossed = np.flatnonzero(np.minimum(slack, dual) <= 0)
         for new, old in ((slack, self.slack), (dual, self.dual)):
-            new[crossed] = np.where(new[crossed] > 0, new[crossed], 0.1 * old[crossed])
+            crossed = (new <= 0).nonzero()[0]
+            new[crossed] = 0.1 * old[crossed]
         products = slack * dual
         least = LEAST_SHARE * products.sum() / (self.row_share or 1.0) * self.share
-        low = np.flatnonzero(products < least)
+        low = (products < least).nonzero()[0]
         lift = least[low] / products[low]
         slack_fell = (slack[low] * self.dual[low] < dual[low] * self.slack[low]) & ~self.inside[low]
         slack[low] *= np.where(slack_fell, lift, 1.0)
