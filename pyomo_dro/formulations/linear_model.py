@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_dro.arrays import Matrix, Vector, is_sparse
+from pyomo_dro.arrays import Vector, is_sparse
 from pyomo_dro.formulations.levels import Levels, indicators
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm, dual_order, norm
@@ -61,20 +61,16 @@ class LinearModel:
     def is_attacked(self) -> bool:
         return self.attack_radius > 0 and bool(self.attack_norm.scale.any())
 
-    def numeric_scores(self, X: Matrix) -> Affine:
-        """Without the level coefficients."""
+    def scores(self, sample: Sample) -> Affine:
+        X, levels = sample.X, self.levels
         if self.intercept.terms and not is_sparse(X) and X.size <= SMALL and X.shape[0] > X.shape[1]:
             columns = np.concatenate([self.coef.terms[0].columns, self.intercept.terms[0].columns])
-            return Affine(len(X), [Term(columns, np.column_stack([X, np.ones(len(X))]))])
-        return self.coef.premultiplied(X) + self.intercept
-
-    def scores(self, sample: Sample) -> Affine:
-        scores, levels = self.numeric_scores(sample.X), self.levels
-        return (
-            scores + levels.coef.premultiplied(indicators(levels.numbers(sample), levels.coef.size))
-            if levels
-            else scores
-        )
+            scores = Affine(len(X), [Term(columns, np.column_stack([X, np.ones(len(X))]))])
+        else:
+            scores = self.coef.premultiplied(X) + self.intercept
+        if levels is not None:
+            scores += levels.coef.premultiplied(indicators(levels.numbers(sample), levels.coef.size))
+        return scores
 
     def parameters(self, values: Vector, costs: Costs | None) -> Vector:
         """`values` with zeros for all but this model's parameters; with `costs`, those of fixed features."""

@@ -13,7 +13,8 @@ from pyomo_dro.program import SecondOrder
 
 
 def _dot(a: Vector, b: Vector) -> Vector:
-    return np.vecdot(a, b, keepdims=True)  # type: ignore[no-any-return]
+    products: Vector = np.vecdot(a, b)
+    return products[:, None]
 
 
 class Cones:
