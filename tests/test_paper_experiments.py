@@ -65,7 +65,20 @@ def test_table_runs_and_resumes(table, small_grids, tmp_path, monkeypatch, capsy
     features.assign(label=positive).to_csv(tmp_path / "spect.csv", index=False)
     (tmp_path / "datasets.json").write_text(json.dumps({"spect": {"categorical": ["colour", "side"]}}))
     monkeypatch.chdir(tmp_path)
-    arguments = ["--data", ".", "--sets", "spect", "--repeats", "1", "--thinned", "20", "--csv", "errors.csv"]
+    arguments = [
+        "--data",
+        ".",
+        "--sets",
+        "spect",
+        "--repeats",
+        "1",
+        "--reaches",
+        "0.1",
+        "--thinned",
+        "20",
+        "--csv",
+        "errors.csv",
+    ]
     table2.main(arguments)
     first = capsys.readouterr().out
     errors = pd.read_csv("errors.csv").pivot(index="attack", columns="method", values="error")

@@ -3,6 +3,7 @@
 python -m benchmarks.paper.runtime --image docs/images/runtime.png
 
 The paper's sizes are --repeats 25 --columns 20 40 60 80 100 120 140 160 180 --rows 100 200 300 ... 1000.
+Kept timings are reused: empty the cache to measure again.
 """
 
 import json

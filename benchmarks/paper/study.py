@@ -22,7 +22,11 @@ def options(description, repeats):
 def validation_options(description, repeats):
     parser = options(description, repeats)
     parser.add_argument(
-        "--reaches", type=float, nargs="*", default=[0.1], help="the intersections' first radii, over the distance"
+        "--reaches",
+        type=float,
+        nargs="*",
+        default=[0.03, 0.1],
+        help="the intersections' first radii, over the distance",
     )
     parser.add_argument("--thinned", type=int, default=100, help="synthetic rows in an intersection's validation")
     parser.add_argument("--csv", type=Path, help="write the error and setting of each repeat and method")
