@@ -21,7 +21,7 @@ def outcomes(seed):
     warnings.simplefilter("ignore")
     case = random_case(seed)
     literal, model = Literal(case), blocks(case)
-    results = pyo.SolverFactory("dro").solve(model, timelimit=60)
+    results = pyo.SolverFactory("dro").solve(model, timelimit=20)
     ours = math.inf
     if model.b.value is not None:
         literal.w.value, literal.b.value = np.array([w.value for w in model.w.values()]), model.b.value
@@ -29,7 +29,7 @@ def outcomes(seed):
         ours = literal.true_value()
     problem, theirs = literal.problem(), math.inf
     try:
-        problem.solve(solver="CLARABEL")
+        problem.solve(solver="CLARABEL", time_limit=20)
     except cp.SolverError:
         claimed = None
     else:

@@ -117,6 +117,6 @@ class Literal:
             b_ub=scale * self.radii * (1 + 1e-13),
             A_eq=sp.hstack([self.owners.T, sp.csr_array((len(self.p), 1))]),
             b_eq=scale * self.p,
-            options={"dual_feasibility_tolerance": 1e-10},
+            options={"dual_feasibility_tolerance": 1e-10, "time_limit": 20},
         )
         return self.penalty.value - found.fun / scale if found.status == 0 else math.nan

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
 
 from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, scale_rows, to_dense
 from pyomo_dro.backends.structured.forms import ONE, Read, Source, Sums, Values, as_slice
@@ -16,6 +19,8 @@ from pyomo_dro.backends.structured.layout import Layout, NotDiagonalError, faste
 REGULARISATION = 1e-14
 """Relative to each diagonal entry, so that it does not depend on a column's units."""
 CHUNK_ENTRIES = 100_000
+UNTHREADED = range(96, 2500)
+"""NumPy and SciPy each have a pool of BLAS threads that spin when idle. Waking both in turn costs up to eightfold."""
 
 
 class NewtonSystem:
@@ -161,7 +166,8 @@ class NewtonSystem:
             matrix[:, empty] *= factors
             self.units[empty] = factors
         matrix.flat[:: len(matrix) + 1] += REGULARISATION * self.signs
-        self.factors, self.pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
+        with _blas().limit(limits=1) if len(matrix) in UNTHREADED else nullcontext():
+            self.factors, self.pivots, _ = lapack.dgetrf(matrix.T, overwrite_a=True)
 
     def _place(self, source: Source) -> tuple[Indices, Any]:
         """Where a source's columns lie in the dense matrix."""
@@ -181,6 +187,11 @@ class NewtonSystem:
         if not isinstance(rows, slice) and not isinstance(columns, slice):
             rows = rows[:, None]
         half[rows, columns] += block
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _is_cheaper(a: Source, b: Source) -> bool:
