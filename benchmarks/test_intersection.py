@@ -24,12 +24,12 @@ def test_small(benchmark, norm, approximation):
 
 
 @norms
-def test_small_literal_static(benchmark, norm):
+def test_small_literal_static(benchmark, time_peer, norm):
     """A failure counts as the cap, whatever time the table shows."""
     benchmark.group = f"two balls, 50 and 150 rows x 10, norm {norm}"
     pair = synthetic_pair(50, 150, 10)
     radii = radii_of([dro.Sample(*arrays) for arrays in pair], norm)
-    value = benchmark.pedantic(with_literal_static, (pair, radii, norm, CAP), rounds=1)
+    value = time_peer(with_literal_static, pair, radii, norm, CAP, cap=CAP)
     if value is None:
         benchmark.extra_info["failed, and counts as seconds"] = CAP
     else:

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
+import scipy.sparse as sp
 
 import pyomo_dro as dro
 from benchmarks.common import ATTACK, DUAL, certified, synthetic
@@ -45,14 +46,23 @@ def with_literal_static(pair, radii, norm, seconds):
     w, b, size, prices = cp.Variable(X.shape[1]), cp.Variable(), cp.Variable(), cp.Variable(2, nonneg=True)
     s, t = cp.Variable(len(y)), cp.Variable(len(other_y))
     constraints = [cp.norm(w, DUAL[norm]) <= size]
+    # Explicit sparse matrices: CVXPY's own operations along an axis run out of memory at this size.
+    width = X.shape[1]
+    sums, copies = sp.kron(sp.eye(len(i)), np.ones((1, width))).tocsr(), sp.vstack([sp.eye(width)] * len(i)).tocsr()
+
+    def norms_at_most(stacked, bound):
+        if norm == 2:
+            return cp.SOC(bound * np.ones(len(i)), cp.reshape(stacked, (width, len(i)), order="F"))
+        return (cp.abs(stacked) if norm == 1 else sums @ cp.abs(stacked)) <= bound
+
     for label in (-1, 1):
-        z = cp.Variable((len(i), X.shape[1]))
-        argument = ATTACK * size - label * (X @ w + b)[i] + cp.sum(cp.multiply(z, other_X[j] - X[i]), axis=1)
+        z = cp.Variable(len(i) * width)
+        argument = ATTACK * size - label * (X[i] @ w + b) + sums.multiply((other_X[j] - X[i]).ravel()).tocsr() @ z
         flips = np.column_stack([y[i] != label, other_y[j] != label])
         constraints += [
             cp.logistic(argument) <= s[i] + t[j] + LABEL_COST * flips @ prices,
-            cp.norm(cp.outer(np.full(len(i), label), w) + z, DUAL[norm], axis=1) <= prices[0],
-            cp.norm(z, DUAL[norm], axis=1) <= prices[1],
+            norms_at_most(label * copies @ w + z, prices[0]),
+            norms_at_most(z, prices[1]),
         ]
     problem = cp.Problem(cp.Minimize(radii @ prices + cp.mean(s) + cp.mean(t)), constraints)
     try:

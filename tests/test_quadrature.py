@@ -4,8 +4,8 @@ from scipy.special import logsumexp
 
 import pyomo_dro as dro
 from pyomo_dro.divergences import KL, AbsoluteValue, ChiSquared, CVaR, Hinge
-from pyomo_dro.maths.laws import BallLaw, NormalLaw
 from pyomo_dro.divergences.quadrature import integrate
+from pyomo_dro.maths.laws import BallLaw, NormalLaw
 
 LOSSES = [dro.LogLoss(), dro.HingeLoss(), dro.SmoothHingeLoss()]
 

@@ -9,7 +9,6 @@ from collections import Counter
 import cvxpy as cp
 import numpy as np
 import pyomo.environ as pyo
-from joblib import Parallel, delayed
 
 from benchmarks.stress.cases import blocks, random_case
 from benchmarks.stress.literal import Literal
@@ -59,15 +58,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
-    parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     seeds, here, there, kinds, backends = (
         range(options.first, options.first + options.count),
         *(Counter() for _ in range(4)),
     )
-    for kind, ours, theirs, backend, note in Parallel(options.jobs, return_as="generator")(
-        map(delayed(outcomes), seeds)
-    ):
+    for kind, ours, theirs, backend, note in map(outcomes, seeds):
         for counter, key in ((here, ours), (there, theirs), (kinds, kind), (backends, backend)):
             counter[key] += 1
         if ours not in ("right", "no minimiser"):
