@@ -16,8 +16,7 @@ from benchmarks.stress.literal import Literal
 
 def outcomes(seed):
     """What became of one case here and in CVXPY + Clarabel, judged by the recomputed values of both points."""
-    logging.getLogger("pyomo_dro").setLevel(logging.ERROR)
-    warnings.simplefilter("ignore")
+
     case = random_case(seed)
     literal, model = Literal(case), blocks(case)
     results = pyo.SolverFactory("dro").solve(model, timelimit=20)
@@ -59,6 +58,8 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=2000)
     options = parser.parse_args()
+    logging.getLogger("pyomo_dro").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
     seeds, here, there, kinds, backends = (
         range(options.first, options.first + options.count),
         *(Counter() for _ in range(4)),

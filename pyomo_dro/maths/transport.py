@@ -52,7 +52,8 @@ def best_plan(
         used, masses, (first, second) = _network_simplex(weights, rows, columns, flat[pairs])
         room = first[rows] + second[columns] - flat[pairs]
         # The simplex's own rounding shows on the pairs that it had; a pair must beat that to be new.
-        noise = max(tolerance, -2 * float(room.min()))
+        rounding = 4 * np.finfo(float).eps * float(np.abs(first).max() + np.abs(second).max())
+        noise = max(tolerance, -2 * float(room.min()), rounding)
         while True:
             found, largest = _underrated(gains, first, second, noise, budget)
             if sharpen is None or not len(found):
@@ -63,7 +64,7 @@ def best_plan(
             if len(found):
                 break
         value = float(weights[0] @ first + weights[1] @ second)
-        if not len(found):
+        if np.isin(found, pairs).all():
             return Plan(
                 used, masses, value + largest, (first, second), np.union1d(used, _least(pairs, room, 2 * nodes))
             )

@@ -65,7 +65,7 @@ class Iterate:
         for cones in self.cones:
             cones.start(values, np.arange(size, size + cones.count))
             size += cones.count
-        self.system = NewtonSystem(layout, size)
+        self.system, self.units = NewtonSystem(layout, size), layout.units()
 
         sums = Sums()
         sums.add(layout.reads(program.objective, tie=False), np.ones(1))
@@ -143,10 +143,10 @@ class Iterate:
         return float(max(worst)) / max(1.0, 1e-6 * float(np.abs(self.x).max(initial=0.0)))
 
     def reach(self, direction: Vector) -> Vector:
-        """How far each variable may yet move. One that the last Newton `direction` makes grow may go a long way."""
+        """How far each variable may yet move. One that the last Newton `direction` makes grow may go far."""
         size, reach = self.program.size, np.abs(self.x) + np.abs(direction)
         growing = (direction * self.x > 0.05 * self.x**2)[:size]
-        reach[:size] += growing * self.program.reach(self.x[:size])
+        reach[:size] += self.units + growing * self.program.reach(self.x[:size])
         return reach
 
     def gradient(self) -> Vector:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from pyomo_dro.arrays import Indices, Matrix, is_sparse, to_dense
+from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, to_dense
 from pyomo_dro.backends.structured.forms import ONE, Read, Source, simplest
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.program import Affine, Equal, Program, Term
@@ -45,7 +45,7 @@ class Layout:
         self._place = np.zeros(program.size, np.intp)
         curved = [part for family in self.families if not isinstance(family, Equal) for part in family.parts]
         terms = {(id(t.columns), id(t.matrix)): t for part in [*curved, program.squares] for t in part.terms}
-        matrices = [term for term in terms.values() if term.matrix is not None]
+        matrices = self._matrices = [term for term in terms.values() if term.matrix is not None]
         filled = [term for term in matrices if term.matrix is not None and term.matrix.size > 20 * len(term.columns)]
         self.widest = max((len(term.columns) for term in filled), default=0)
         wide = sorted(
@@ -62,6 +62,17 @@ class Layout:
             else:
                 self._place[columns] = np.arange(len(columns))
                 self.groups[number] = Source(columns, group=number)
+
+    def units(self) -> Vector:
+        """For each variable that is not local, a change that moves some row by about 1, and at most 1."""
+        units = np.ones(self.program.size)
+        for columns, matrix, _, _ in self._matrices:
+            rows = abs(matrix[:: matrix.shape[0] // 200 + 1])  # type: ignore[index,union-attr]
+            largest = to_dense(rows.max(axis=0)).ravel() if rows.shape[0] else 0.0
+            units[columns] = np.minimum(units[columns], 1 / np.maximum(largest, 1.0))
+        for group in self.program.local_groups:
+            units[group] = 0.0
+        return units
 
     def check_size(self, unknowns: int) -> None:
         filled = (
