@@ -114,7 +114,7 @@ class Literal:
         found = linprog(
             -losses,
             A_ub=np.column_stack([self.costs.T, np.ones(len(self.radii))]),
-            b_ub=scale * self.radii * (1 + 1e-13),
+            b_ub=scale * self.radii * (1 + 1e-15),
             A_eq=sp.hstack([self.owners.T, sp.csr_array((len(self.p), 1))]),
             b_eq=scale * self.p,
             options={"dual_feasibility_tolerance": 1e-10, "time_limit": 20},

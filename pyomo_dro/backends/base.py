@@ -98,6 +98,6 @@ def dual_bound(lagrangian: float, error: float) -> float:
     """A lower bound from multipliers that are dual feasible only up to a residual ``r``.
 
     The Lagrangian at the iterate ``x`` is off by ``r . (x* - x)``. `error` is ``|r|`` times how far each variable
-    may yet move. That can be judged only close to convergence; further out there is no bound.
+    may yet move. That is an estimate: ten times as much is taken off, and far from convergence there is no bound.
     """
-    return lagrangian - error if error <= 1e-4 * max(1.0, abs(lagrangian)) else -math.inf
+    return lagrangian - 10 * error if error <= 1e-4 * max(1.0, abs(lagrangian)) else -math.inf
