@@ -40,7 +40,7 @@ class ClarabelBackend(Backend):
             residual = quadratic @ values + linear - form.matrix.T @ duals
             value = float(values @ (quadratic @ values) / 2 + linear @ values + offset)
             lagrangian = value - float(duals @ (form.matrix @ values + form.constant))
-            bound = dual_bound(lagrangian, float(np.abs(residual) @ conic.reach(values)))
+            bound = dual_bound(lagrangian, float(np.abs(residual) @ (np.abs(values) + 0.1 * conic.reach(values))))
             if (
                 np.isfinite(values).all()
                 and (found.iterations or status == Status.OPTIMAL)
