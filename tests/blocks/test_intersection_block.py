@@ -155,7 +155,7 @@ def test_a_slack_worst_case_is_still_tight(rule):
 
 
 def test_a_zero_radius_is_the_mean_on_that_centre():
-    centers = two_samples(seed=3)
+    centers = two_samples((5, 80), seed=3)  # enough rows not to be separable
     distance = dro.wasserstein_distance(*centers)
     assert optimum(centers, [distance, 0]) == close(one_ball(centers[1], 0))
 

@@ -20,14 +20,15 @@ SMALL = RobustClassifierCV(radii=[0.003, 0.1], label_costs=[1.0, math.inf], cv=2
 
 @pytest.mark.parametrize(("scoring", "data"), [(None, loans()), ("neg_log_loss", (X, y))])
 def test_scores_are_those_of_a_grid_search(scoring, data):
-    ours = clone(SMALL).set_params(scoring=scoring).fit(*data)
+    fine = {"solver_options": {"gap": 1e-10}}  # warm and cold starts agree only as far as they are solved
+    ours = clone(SMALL).set_params(scoring=scoring, **fine).fit(*data)
     grid = {"radius": SMALL.radii, "label_cost": SMALL.label_costs}
-    theirs = GridSearchCV(RobustClassifier(attack_radius=0.02), grid, scoring=scoring or attack_scorer(), cv=2)
+    theirs = GridSearchCV(RobustClassifier(attack_radius=0.02, **fine), grid, scoring=scoring or attack_scorer(), cv=2)
     theirs.fit(*data)
     for name in ("param_radius", "param_label_cost", "split1_test_score", "mean_test_score", "std_test_score"):
         assert ours.cv_results_[name] == pytest.approx(np.array(theirs.cv_results_[name], float), abs=1e-6)
     assert ours.best_score_ == pytest.approx(theirs.best_score_)
-    refit = RobustClassifier(radius=ours.radius_, label_cost=ours.label_cost_, attack_radius=0.02).fit(*data)
+    refit = RobustClassifier(radius=ours.radius_, label_cost=ours.label_cost_, attack_radius=0.02, **fine).fit(*data)
     assert ours.coef_ == pytest.approx(refit.coef_)
 
 
