@@ -1,17 +1,9 @@
 """An interior-point method that keeps losses as smooth rows and eliminates the per-row variables."""
 
-from collections.abc import Callable
-
-import numpy as np
-
-from pyomo_dro.backends.base import Backend, Outcome, Request, Status
-from pyomo_dro.backends.structured.iterate import Iterate
-from pyomo_dro.backends.structured.layout import Layout, NotDiagonalError
-from pyomo_dro.backends.structured.method import converge
+from pyomo_dro.backends.base import Backend, Outcome, Request
+from pyomo_dro.backends.structured.substitution import Substitution
 from pyomo_dro.program import Constraint, LossRows, Program, SumOfExponentials
 from pyomo_dro.program.conic import rewrite
-
-WARM_ITERATIONS = 20
 
 
 class StructuredBackend(Backend):
@@ -22,28 +14,14 @@ class StructuredBackend(Backend):
         self.choosy = choosy
 
     def solve(self, program: Program, request: Request) -> Outcome:
-        smooth = rewrite(program, _is_not_smooth)
-        kept: set[int] = set()
-        while True:
-            try:
-                with np.errstate(all="ignore"):  # the method itself notices a step that is not finite
-                    outcome = _warm_or_cold(lambda: Iterate(Layout(smooth, kept, self.choosy)), request)
-                break
-            except NotDiagonalError as error:  # raised by the first factorisation, if at all
-                kept.add(error.group)
+        from pyomo_dro.backends.structured.method import minimise  # it loads Numba, which takes a while
+
+        reduced = Substitution(rewrite(program, _is_not_smooth))
+        outcome = minimise(reduced, request, self.choosy)
+        reduced.restore(outcome)
         if outcome.values is not None:
             outcome.values = outcome.values[: program.size]
         return outcome
-
-
-def _warm_or_cold(start: Callable[[], Iterate], request: Request) -> Outcome:
-    point, restart = start(), request.restart
-    if restart is not None and restart.point is not None and point.resume(restart.point):
-        outcome = converge(point, request, WARM_ITERATIONS)
-        if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
-            return outcome
-        point = start()
-    return converge(point, request)
 
 
 def _is_not_smooth(family: Constraint) -> bool:

@@ -1,109 +1,136 @@
-"""A family of second-order cones under Nesterov-Todd scaling. Points are arrays of shape (cones, 1 + dimension)."""
+"""Second-order cones under Nesterov-Todd scaling ``W``. Each has a run of columns of `state`, with its head first."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
-from pyomo_dro.arrays import Indices, Vector
-from pyomo_dro.backends.structured.forms import Read, Source, Sums, Values
-from pyomo_dro.backends.structured.layout import Layout
-from pyomo_dro.backends.structured.newton import NewtonSystem
-from pyomo_dro.backends.structured.rows import starting_dual
+from pyomo_dro.arrays import Vector
+from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.backends.structured.rows import DUAL, DUAL_STEP, SCRATCH, SHARE, SLACK, SLACK_STEP, VALUE, starting_dual
 from pyomo_dro.program import SecondOrder
 
-
-def _dot(a: Vector, b: Vector) -> Vector:
-    products: Vector = np.vecdot(a, b)
-    return products[:, None]
+AXIS, SCALED, WORK = range(3)
+"""The lines of `scaling`: ``W^-2 = ratio * (2 axis axis' - mirror)``, and ``scaled = W^-1 slack``."""
 
 
 class Cones:
-    """The squared inverse scaling is diagonal plus rank one. The rank-one part gets one unknown per cone."""
+    def __init__(self, families: Sequence[SecondOrder], spans: Sequence[slice], state: Vector) -> None:
+        self.placed, self.state = list(zip(families, spans, strict=True)), state
+        heads = [np.arange(span.start, span.stop, family.dimension + 1) for family, span in self.placed]
+        starts = np.concatenate([*heads, [state.shape[1]]]).astype(np.uint32)
+        self.parts = state, starts, np.empty((3, state.shape[1] - starts[0])), np.empty((len(starts) - 1, 2))
 
-    def __init__(self, layout: Layout, family: SecondOrder) -> None:
-        self.family, self.count, self.dimension = family, family.size, family.dimension
-        self.head, self.tail = (layout.reads(part) for part in family.parts)
-        self.mirror = np.concatenate([[1.0], np.full(self.dimension, -1.0)])
+    def start(self) -> None:
+        for family, span in self.placed:
+            value, slack, dual, share = self.state[:4, span].reshape(4, family.size, -1)
+            slack[:] = -value
+            length = np.sqrt(np.vecdot(slack[:, 1:], slack[:, 1:]))
+            slack[:, 0] = np.where(slack[:, 0] > 1.1 * length, slack[:, 0], 2 * length + 1)
+            dual[:, 0] = starting_dual(family.weight, slack[:, 0])
+            share[:, 0] = slack[:, 0] * dual[:, 0]
 
-    def start(self, values: Values, unknowns: Indices) -> None:
-        source = Source(unknowns)
-        self.by_head = Read(source, None, 1.0)
-        self.by_tail = Read(source, np.repeat(np.arange(self.count), self.dimension) if self.count > 1 else None, 1.0)
-        self.parts = self.parts_at(values)
-        self.slack = self.parts.copy()
-        length = np.linalg.norm(self.slack[:, 1:], axis=1)
-        self.slack[:, 0] = np.where(self.slack[:, 0] > 1.1 * length, self.slack[:, 0], 2 * length + 1)
-        self.dual = np.zeros_like(self.slack)
-        self.dual[:, 0] = starting_dual(self.family.weight, self.slack[:, 0])
-        self.share = _dot(self.slack, self.dual)
+    def weigh(self, weights: Vector) -> None:
+        if self.placed:
+            _weigh(*self.parts, weights)
 
-    def parts_at(self, values: Values) -> Vector:
-        return self.apply(values, *(part.constant for part in self.family.parts))
+    def begin_step(self, target: float, trust: float) -> None:
+        if self.placed:
+            _begin_step(*self.parts, target, trust)
 
-    def apply(self, values: Values, head: Vector | float = 0.0, tail: Vector | float = 0.0) -> Vector:
-        point = np.empty((self.count, self.dimension + 1))
-        point[:, 0] = values.apply(self.head, self.count, head)
-        point[:, 1:] = values.apply(self.tail, self.count * self.dimension, tail).reshape(self.count, -1)
-        return point
+    def extend_step(self) -> float:
+        """Add what the slopes do, and return one over the longest step that stays inside."""
+        return _extend_step(*self.parts) if self.placed else 0.0
 
-    def add_transposed(self, sums: Sums, point: Vector) -> None:
-        sums.add(self.head, point[:, 0])
-        sums.add(self.tail, point[:, 1:].ravel())
 
-    def add_hessian(self, system: NewtonSystem) -> None:
-        both = np.concatenate([self.slack, self.dual])
-        head, length = both[:, :1], np.sqrt(_dot(both[:, 1:], both[:, 1:]))
-        self.sizes = np.sqrt((head - length) * (head + length))
-        both /= self.sizes
-        self.mirrored, self.lever = self.mirror * both, both[:, 1:] / (both[:, :1] + 1)
-        slack, dual = both[: self.count], both[self.count :]
-        slack_size, dual_size = self.sizes[: self.count], self.sizes[self.count :]
-        self.axis = (dual + self.mirrored[: self.count]) / np.sqrt(2 + 2 * _dot(slack, dual))
-        self.ratio = dual_size / slack_size
-        self.root_ratio = np.sqrt(self.ratio)
-        self.half_axis = self.axis.copy()
-        self.half_axis[:, 0] += 1
-        self.half_axis /= np.sqrt(self.half_axis[:, :1])
-        self.scaled = self._divide(self.slack)
-        self.scaled_size = slack_size * dual_size
-        self.residual = self.slack - self.parts
-        self.repair = self.stiffness(self.residual)
-        ratio = self.ratio.ravel()
-        system.add_square(self.head, -ratio)
-        system.add_square(self.tail, ratio.repeat(self.dimension))
-        system.add(self.by_head, self.by_head, -0.5 / ratio)
-        for reads, unknown, axis in (
-            (self.head, self.by_head, self.axis[:, 0]),
-            (self.tail, self.by_tail, self.axis[:, 1:].ravel()),
-        ):
-            for read in reads:
-                system.add(read, unknown, axis * read.scale)
+@kernel
+def _tail_product(first: Vector, second: Vector) -> float:
+    total = 0.0
+    for entry in range(1, len(first)):
+        total += first[entry] * second[entry]
+    return total
 
-    def pull(self, target: float, predicted: tuple[Vector, Vector] | None, trust: float) -> Vector:
-        """The dual point after a step that leaves the variables where they are."""
-        pull = self.repair
-        if predicted is not None:
-            slack_step = self._divide(predicted[0])
-            dual_step = -trust * (self.scaled + slack_step)
-            product = -(slack_step[:, :1] * dual_step + dual_step[:, :1] * slack_step)
-            product[:, :1] = target * self.share - _dot(slack_step, dual_step)
-            first = _dot(self.mirror * self.scaled, product) / self.scaled_size
-            quotient = (product - first * self.scaled) / self.scaled[:, :1]
-            quotient[:, :1] = first
-            pull = pull + self._divide(quotient)
-        return pull
 
-    def stiffness(self, point: Vector) -> Vector:
-        """``W^-2 point``."""
-        return np.asarray(self.ratio * (2 * _dot(self.axis, point) * self.axis - self.mirror * point))
+@kernel
+def _divide(axis: Vector, ratio: float, point: Vector) -> None:
+    """``point = W^-1 point``."""
+    root, along = math.sqrt(ratio), point[0] + _tail_product(axis, point) / (axis[0] + 1)
+    point[0] = root * (along * (axis[0] + 1) - point[0])
+    for entry in range(1, len(axis)):
+        point[entry] = root * (along * axis[entry] + point[entry])
 
-    def _divide(self, point: Vector) -> Vector:
-        """``W^-1 point``."""
-        return np.asarray(self.root_ratio * (_dot(self.half_axis, point) * self.half_axis - self.mirror * point))
 
-    def shrink_rate(self, slack_step: Vector, dual_step: Vector) -> float:
-        """One over the longest step that keeps both points in the cone."""
-        step = np.concatenate([slack_step, dual_step]) / self.sizes
-        along = _dot(self.mirrored, step)
-        across = step[:, 1:] - (along + step[:, :1]) * self.lever
-        return float((np.sqrt(_dot(across, across)) - along).max())
+@kernel
+def _add_stiffness(axis: Vector, ratio: float, point: Vector, total: Vector) -> None:
+    """``total += W^-2 point``."""
+    along = 2 * (axis[0] * point[0] + _tail_product(axis, point))
+    for entry in range(len(axis)):
+        total[entry] += ratio * (along * axis[entry] + (point[entry] if entry else -point[entry]))
+
+
+@kernel
+def _weigh(state: Vector, starts: Positions, scaling: Vector, sizes: Vector, weights: Vector) -> None:
+    for cone in range(len(sizes)):
+        first, end = starts[cone], starts[cone + 1]
+        slack, dual, own = state[SLACK, first:end], state[DUAL, first:end], slice(first - starts[0], end - starts[0])
+        axis, scaled = scaling[AXIS, own], scaling[SCALED, own]
+        for side in range(2):
+            point = dual if side else slack
+            length = math.sqrt(_tail_product(point, point))
+            sizes[cone, side] = math.sqrt((point[0] - length) * (point[0] + length))
+        slack_size, dual_size = sizes[cone, 0], sizes[cone, 1]
+        ratio, product = dual_size / slack_size, slack[0] * dual[0] + _tail_product(slack, dual)
+        unit = 1 / math.sqrt(2 + 2 * product / (slack_size * dual_size))
+        for entry in range(len(axis)):
+            mirror = -1.0 if entry else 1.0
+            axis[entry], scaled[entry] = (
+                unit * (dual[entry] / dual_size + mirror * slack[entry] / slack_size),
+                slack[entry],
+            )
+            weights[first + entry, 0], weights[first + entry, 1] = -mirror * ratio, axis[entry]
+        weights[first, 2] = -0.5 / ratio
+        _divide(axis, ratio, scaled)
+
+
+@kernel
+def _begin_step(state: Vector, starts: Positions, scaling: Vector, sizes: Vector, target: float, trust: float) -> None:
+    for cone in range(len(sizes)):
+        first, end, ratio = starts[cone], starts[cone + 1], sizes[cone, 1] / sizes[cone, 0]
+        slack_step, pull = state[SLACK_STEP, first:end], state[DUAL_STEP, first:end]
+        own = slice(first - starts[0], end - starts[0])
+        axis, scaled, work = scaling[AXIS, own], scaling[SCALED, own], scaling[WORK, own]
+        if trust:  # solve scaled o pull = target - (the predictor's scaled steps multiplied), in the Jordan algebra
+            _divide(axis, ratio, slack_step)
+            for entry in range(len(axis)):
+                work[entry] = trust * (scaled[entry] + slack_step[entry])
+                pull[entry] = slack_step[0] * work[entry] + work[0] * slack_step[entry]
+            head = target * state[SHARE, first] + slack_step[0] * work[0] + _tail_product(slack_step, work)
+            pull[0] = (scaled[0] * head - _tail_product(scaled, pull)) / (sizes[cone, 0] * sizes[cone, 1])
+            for entry in range(1, len(axis)):
+                pull[entry] = (pull[entry] - pull[0] * scaled[entry]) / scaled[0]
+            _divide(axis, ratio, pull)
+        for entry in range(len(axis)):
+            work[entry] = state[VALUE, first + entry] + state[SLACK, first + entry]
+            slack_step[entry], pull[entry] = -work[entry], (pull[entry] if trust else 0.0) - state[DUAL, first + entry]
+        _add_stiffness(axis, ratio, work, pull)
+
+
+@kernel
+def _extend_step(state: Vector, starts: Positions, scaling: Vector, sizes: Vector) -> float:
+    fastest = 0.0
+    for cone in range(len(sizes)):
+        first, end, ratio = starts[cone], starts[cone + 1], sizes[cone, 1] / sizes[cone, 0]
+        for row in range(first, end):
+            state[SLACK_STEP, row] -= state[SCRATCH, row]
+        axis = scaling[AXIS, first - starts[0] : end - starts[0]]
+        _add_stiffness(axis, ratio, state[SCRATCH, first:end], state[DUAL_STEP, first:end])
+        for side in range(2):
+            point, step, size = state[SLACK + side, first:end], state[SLACK_STEP + side, first:end], sizes[cone, side]
+            along = (point[0] * step[0] - _tail_product(point, step)) / size
+            lever, across = (along + step[0]) / (point[0] + size), 0.0
+            for entry in range(1, len(point)):
+                across += (step[entry] - lever * point[entry]) ** 2
+            fastest = max(fastest, (math.sqrt(across) - along) / size)
+    return fastest

@@ -1,8 +1,7 @@
-"""Choosing the variables to eliminate, and compiling expressions to suit.
+"""A program as one Jacobian, and the choice of the unknowns to eliminate.
 
-A group of variables can be eliminated when its block of the Newton matrix is diagonal. Candidates are the
-groups declared local, and the coefficients of a matrix much wider than tall. A matrix over such a group would
-fill the block, so its few rows get variables of their own, tied to it by equalities.
+Candidates are the groups declared local, and the coefficients of a matrix much wider than tall. A long row over such
+a group would couple all its members, so it gets a variable of its own, tied to it by an equality.
 """
 
 from __future__ import annotations
@@ -11,62 +10,67 @@ import numpy as np
 import scipy.sparse as sp
 
 from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, to_dense
-from pyomo_dro.backends.structured.forms import ONE, Read, Source, simplest
+from pyomo_dro.backends.structured.functions import row_sets
+from pyomo_dro.backends.structured.jacobian import Entries, Jacobian
+from pyomo_dro.backends.structured.nodes import Atoms, Nodes
 from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.program import Affine, Equal, Program, Term
+from pyomo_dro.program import Affine, Constraint, Equal, Program, SecondOrder, Term
 
-LEAST_SAVING = 40
+LEAST_SAVING = 16
 """Eliminating fewer unknowns than this costs more than it saves."""
+SHORT_ROW = 4
+"""A sparse matrix with no more entries in any row is written into the Jacobian."""
 MOST_UNKNOWNS = 15_000
 """The dense system then takes 1.8 GB."""
 FEW_UNKNOWNS = 600
 """Up to here the dense system is cheap, however empty it is."""
 
 
-class NotDiagonalError(Exception):
-    def __init__(self, group: int) -> None:
-        self.group = group
-
-
 class Layout:
-    """A program's expressions as reads of shared sources. Groups whose numbers are in `kept` stay dense."""
+    """The Jacobian's rows are the scalar rows, the cones' entries, the squares, and the equalities' coefficients.
+
+    The unknowns are the variables, then multipliers and atoms. Groups whose numbers are in `kept` stay dense.
+    """
 
     def __init__(self, program: Program, kept: set[int], choosy: bool) -> None:
-        self.program = program.copy()
-        self.families = program.constraints + program.bound_rows()
-        self.choosy, self.kept = choosy, kept
-        self.groups: dict[int, Source] = {}
-        self.ties: list[Equal] = []
-        self._sources: dict[tuple[object, int], Source] = {}
-        self._tied: dict[tuple[int, int], Indices] = {}
-        self._indices: list[Indices] = []
-        self._keep_alive: list[object] = []
-        self._group_of = np.full(program.size, -1)
-        self._place = np.zeros(program.size, np.intp)
-        curved = [part for family in self.families if not isinstance(family, Equal) for part in family.parts]
-        terms = {(id(t.columns), id(t.matrix)): t for part in [*curved, program.squares] for t in part.terms}
-        matrices = self._matrices = [term for term in terms.values() if term.matrix is not None]
-        filled = [term for term in matrices if term.matrix is not None and term.matrix.size > 20 * len(term.columns)]
-        self.widest = max((len(term.columns) for term in filled), default=0)
-        wide = sorted(
-            (term for term in matrices if 2 * term.source_size < len(term.columns)), key=lambda t: -t.source_size
-        )
-        candidates = sorted(program.local_groups, key=lambda columns: -len(columns)) + [term.columns for term in wide]
-        for number, columns in enumerate(candidates):
-            if number in kept or len(columns) < LEAST_SAVING or self._group_of[columns].max() >= 0:
-                continue
-            self._group_of[columns] = number
-            tied = sum(term.source_size for term in matrices if (self._group_of[term.columns] == number).any())
-            if len(columns) - 2 * tied < LEAST_SAVING:
-                self._group_of[columns] = -1
-            else:
-                self._place[columns] = np.arange(len(columns))
-                self.groups[number] = Source(columns, group=number)
+        self.program, self.kept = program.copy(), kept
+        families = program.constraints + program.bound_rows()
+        rows, self.domains = row_sets(families, program.start)
+        self.row_sets = rows + self.domains
+        self.cones = [family for family in families if isinstance(family, SecondOrder)]
+        self.equalities: list[Constraint] = [family for family in families if isinstance(family, Equal)]
+        curved = [part for family in families if not isinstance(family, Equal) for part in family.parts]
+        terms = (term for part in [*curved, program.squares] for term in part.terms)
+        self._matrices = {_key(term): term for term in terms if term.matrix is not None and len(term.columns)}
+        self._short = {key for key, term in self._matrices.items() if _has_short_rows(term.matrix)}
+        self._groups: dict[int, Indices] = {}
+        self._stand_ins: dict[tuple[int, int], Indices] = {}
+        self._choose_variables()
+        self._size, self._rows, self.cone_unknowns = self.program.size, 0, np.empty(0, np.intp)
+        self._atoms: list[Atoms] = []
+        self._entries: list[Entries] = []
+        self.constants: list[tuple[int, Indices | slice, Vector | float]] = []
+        """By part and rows."""
+        self.spans = [self._add_rows(rows.sign, rows.linear, *rows.arguments) for rows in self.row_sets]
+        self.cone_spans = [self._add_cones(family) for family in self.cones]
+        self.squares = self._add_rows(1.0, program.squares)
+        multipliers = [self._add_equalities(family) for family in self.equalities]
+        self.pivots = dict(sorted(self._groups.items(), key=lambda group: self._turn(*group)))
+        self._check_size(families, choosy)
+        self.nodes = Nodes(self._size, self.program.size, list(self.pivots.values()), self._atoms)
+        self.multipliers = [self.nodes.of[unknowns] for unknowns in multipliers]
+        self.jacobian = Jacobian.of(self._entries, self._rows, self.nodes.of)
+        self._entries.clear()
+
+    def group_of(self, node: int) -> int:
+        """The group to blame for too much fill at a node."""
+        ends = np.cumsum([len(group) for group in self.pivots.values()])
+        return list(self.pivots)[min(int(np.searchsorted(ends, node, side="right")), len(ends) - 1)]
 
     def units(self) -> Vector:
         """For each variable that is not local, a change that moves some row by about 1, and at most 1."""
         units = np.ones(self.program.size)
-        for columns, matrix, _, _ in self._matrices:
+        for columns, matrix, _, _ in self._matrices.values():
             rows = abs(matrix[:: matrix.shape[0] // 200 + 1])  # type: ignore[index,union-attr]
             largest = to_dense(rows.max(axis=0)).ravel() if rows.shape[0] else 0.0
             units[columns] = np.minimum(units[columns], 1 / np.maximum(largest, 1.0))
@@ -74,116 +78,154 @@ class Layout:
             units[group] = 0.0
         return units
 
-    def check_size(self, unknowns: int) -> None:
-        filled = (
-            sum(part.coefficient_count() for family in self.families for part in family.parts) if self.choosy else 0
-        )
-        mostly_empty = self.choosy and unknowns > max(FEW_UNKNOWNS, 2 * self.widest) and unknowns**2 > 10 * filled
+    def _choose_variables(self) -> None:
+        program = self.program
+        long = [term for key, term in self._matrices.items() if key not in self._short]
+        wide = sorted((term for term in long if 2 * term.source_size < len(term.columns)), key=lambda t: -t.source_size)
+        if wide:  # not the columns of tall data, though a few sums run over them
+            in_tall = np.zeros(program.size, bool)
+            for term in self._matrices.values():
+                in_tall[term.columns] |= term.source_size > len(term.columns)
+            wide = [term for term in wide if not in_tall[term.columns].any()]
+        candidates = sorted(program.local_groups, key=lambda columns: -len(columns)) + [term.columns for term in wide]
+        taken = np.zeros(program.size, bool)
+        for number, columns in enumerate(candidates):
+            if number in self.kept or len(columns) < LEAST_SAVING or taken[columns].any():
+                continue
+            taken[columns] = True
+            tied = [term for term in long if _key(term) not in self._stand_ins and taken[term.columns].any()]
+            if len(columns) - 2 * sum(term.source_size for term in tied) < LEAST_SAVING:
+                taken[columns] = False
+                continue
+            self._groups[number] = columns
+            for term in tied:
+                product = Affine(term.source_size, [Term(term.columns, term.matrix)])
+                twins = program.variables(product.size, start=product(program.start))
+                self.equalities.append(Equal(product - twins))
+                self._stand_ins[_key(term)] = twins.terms[0].columns
+        self._is_pivot = np.concatenate([taken, np.zeros(program.size - len(taken), bool)])
+        for number, twins in enumerate(self._stand_ins.values()):
+            self._is_pivot[twins] = self._eliminate(len(candidates) + number, twins)
+
+    def _eliminate(self, number: int, unknowns: Indices) -> bool:
+        if chosen := number not in self.kept and len(unknowns) >= LEAST_SAVING:
+            self._groups[number] = unknowns
+        return chosen
+
+    def _turn(self, number: int, unknowns: Indices) -> int:
+        """A cone's own unknown comes first, to make its block definite. A multiplier has no pivot until the end."""
+        return 1 if unknowns[0] < self.program.size else 0 if number < 0 else 2
+
+    def _unknowns(self, count: int) -> Indices:
+        self._size += count
+        return np.arange(self._size - count, self._size)
+
+    def _next_rows(self, count: int) -> slice:
+        self._rows += count
+        return slice(self._rows - count, self._rows)
+
+    def _add_rows(self, sign: float, *parts: Affine) -> slice:
+        span = self._next_rows(parts[0].size)
+        rows = np.arange(span.start, span.stop)
+        for number, part in enumerate(parts):
+            self._add_part(rows, span, number, part, 1.0 if number else sign)
+        return span
+
+    def _add_cones(self, family: SecondOrder) -> slice:
+        """A cone's squared scaling is diagonal plus rank one. The rank-one part gets an unknown, in part 1."""
+        span, own = self._next_rows(family.size * (family.dimension + 1)), self._unknowns(family.size)
+        rows = np.arange(span.start, span.stop).reshape(family.size, -1)
+        for part, places in zip(family.parts, (rows[:, 0], rows[:, 1:].ravel()), strict=True):
+            self._add_part(places, places, 0, part, -1.0)
+        self._entries.append(Entries(rows.ravel(), 1, own.repeat(family.dimension + 1), 1.0))
+        self._eliminate(-1 - span.start, own)
+        self.cone_unknowns = np.append(self.cone_unknowns, own)
+        return span
+
+    def _add_part(self, rows: Indices, span: Indices | slice, number: int, part: Affine, sign: float) -> None:
+        if not isinstance(part.constant, float) or part.constant:
+            self.constants.append((number, span, sign * part.constant))
+        for term in part.terms:
+            if len(term.columns) and len(rows):
+                places, unknowns, coefficients = self._read(term, part.size, _key(term) in self._short)
+                self._entries.append(Entries(rows[places], number, unknowns, sign * coefficients))
+
+    def _add_equalities(self, family: Constraint) -> Indices:
+        """Each coefficient is a row whose two parts are multiplied: its variable, and the equality's multiplier."""
+        own, size, pairs = self._unknowns(family.size), family.size, []
+        for term in family.parts[0].terms:
+            if not len(term.columns):
+                continue
+            inline = term.matrix is None or term.source_size == 1 or is_sparse(fastest(term.matrix))
+            if inline or not self._is_pivot[term.columns].any():
+                term = term if inline else term._replace(columns=term.columns.copy())  # not to be read from twins
+                places, unknowns, coefficients = self._read(term, size, inline)
+                pairs.append((unknowns, own[places], coefficients))
+            else:
+                self._atoms.append(Atoms(self._unknowns(len(term.columns)), to_dense(term.coefficients(size)).T, own))
+                pairs.append((term.columns, self._atoms[-1].unknowns, 1.0))
+        for unknowns, multipliers, coefficients in pairs:
+            span = self._next_rows(len(multipliers))
+            rows = np.arange(span.start, span.stop)
+            self._entries += [Entries(rows, 0, unknowns, coefficients), Entries(rows, 1, multipliers, 1.0)]
+        if size >= LEAST_SAVING and self._are_disjoint(pairs, own):
+            self._eliminate(self.program.size + int(own[0]) + 1000, own)
+        return own
+
+    def _are_disjoint(self, pairs: list[tuple[Indices, Indices, Vector | float]], own: Indices) -> bool:
+        """Whether each equality has pivots of its own, so that the multipliers can be eliminated after them."""
+        if not pairs or any(multipliers.max(initial=0) > own[-1] for _, multipliers, _ in pairs):
+            return False
+        unknowns, multipliers, coefficients = map(np.concatenate, zip(*(np.broadcast_arrays(*p) for p in pairs)))
+        chosen = (unknowns < self.program.size) & self._is_pivot.take(unknowns, mode="clip") & (coefficients != 0)
+        has_pivots = np.bincount(multipliers[chosen] - own[0], minlength=len(own)).all()
+        return bool(has_pivots and np.bincount(unknowns[chosen]).max() == 1)
+
+    def _read(self, term: Term, size: int, inline: bool) -> tuple[Indices | slice, Indices, Vector | float]:
+        """A term's rows, unknowns and coefficients. Its matrix is written out if `inline`, and else gives atoms."""
+        columns, matrix, index, scale = term
+        if matrix is not None and inline:
+            return _written_out(term, size)
+        if matrix is not None:
+            if _key(term) not in self._stand_ins:
+                self._atoms.append(Atoms(self._unknowns(term.source_size), fastest(matrix), columns))
+                self._stand_ins[_key(term)] = self._atoms[-1].unknowns
+            columns = self._stand_ins[_key(term)]
+        return slice(None), columns if index is None else columns[index], scale
+
+    def _check_size(self, families: list[Constraint], choosy: bool) -> None:
+        unknowns = self._size - sum(map(len, self.pivots.values())) - sum(len(atoms.unknowns) for atoms in self._atoms)
+        mostly_empty = choosy and unknowns > FEW_UNKNOWNS
+        if mostly_empty:
+            widths = [len(t.columns) for t in self._matrices.values() if t.matrix.size > 20 * len(t.columns)]  # type: ignore[union-attr]
+            filled = sum(part.coefficient_count() for family in families for part in family.parts)
+            mostly_empty = unknowns > 2 * max(widths, default=0) and unknowns**2 > 10 * filled
         if unknowns > MOST_UNKNOWNS or mostly_empty:
             raise UnsupportedModelError(
                 f"The structured back end takes up to {MOST_UNKNOWNS:,} coupled variables and equalities, "
                 f"and this model has {unknowns:,}. Use options={{'backend': 'clarabel'}}."
             )
 
-    def reads(self, expression: Affine, *, tie: bool = True) -> list[Read]:
-        """Compile an expression. With `tie`, no matrix in the result touches an eliminated group."""
-        reads = []
-        for term in expression.terms:
-            columns, matrix, index, scale = term
-            scale, index = simplest(scale), self.shared(index)
-            groups = self._groups_in(columns)
-            if not len(columns) or (isinstance(scale, float) and scale == 0):
-                continue
-            if groups == [-1]:
-                reads.append(Read(self._source(columns, matrix), None if term.source_size == 1 else index, scale))
-            elif matrix is None:
-                reads += self._split_entries(term._replace(index=index, scale=scale), groups, expression.size)
-            elif tie:
-                reads.append(
-                    Read(self._source(self._tie(columns, matrix)), None if term.source_size == 1 else index, scale)
-                )
-            else:
-                for group in groups:
-                    inside = self._group_of[columns] == group
-                    part = matrix if len(groups) == 1 else matrix[:, np.flatnonzero(inside)]
-                    source = Source(columns[inside], part, None if group < 0 else group)
-                    reads.append(Read(source, None if term.source_size == 1 else index, scale))
-        return reads
 
-    def eliminate_too(self, unknowns: Indices) -> Source:
-        """Make a group of multipliers. Its number is negative, to differ from every candidate's."""
-        number = -int(unknowns[0] - self.program.size) - 1
-        if number in self.kept:
-            return Source(unknowns)
-        self.groups[number] = Source(unknowns, group=number)
-        return self.groups[number]
+def _key(term: Term) -> tuple[int, int]:
+    return id(term.columns), id(term.matrix)
 
-    def over_group(self, read: Read, size: int) -> Matrix:
-        """The transposed coefficients of a matrix read: one row for each variable of its eliminated group."""
-        source, index, scale = read
-        assert source.group is not None
-        group = self.groups[source.group]
-        plain = index is None and scale is ONE and source.size == size
-        matrix: Matrix = (
-            source.matrix if plain else Term(source.columns, source.matrix, index, scale).coefficients(size)
-        )
-        matrix = matrix.T
-        if not np.array_equal(source.columns, group.columns):
-            count = len(source.columns)
-            spread = sp.csc_array(
-                (np.ones(count), self._place[source.columns], np.arange(count + 1)), (group.size, count)
-            )
-            matrix = spread @ matrix
-        return sp.csr_array(matrix) if is_sparse(matrix) else matrix
 
-    def _groups_in(self, columns: Indices) -> list[int]:
-        if not self.groups or not len(columns) or columns[0] >= len(self._group_of):
-            return [-1]
-        groups = self._group_of[columns]
-        return [int(groups[0])] if (groups == groups[0]).all() else np.unique(groups).tolist()
+def _has_short_rows(matrix: Matrix) -> bool:
+    return is_sparse(matrix) and np.diff(matrix.tocsr().indptr).max(initial=0) <= SHORT_ROW
 
-    def _split_entries(self, term: Term, groups: list[int], size: int) -> list[Read]:
-        if len(groups) == 1 and np.array_equal(term.columns, self.groups[groups[0]].columns):
-            return [Read(self.groups[groups[0]], term.index, term.scale)]
-        variables, reads = term.columns[term.rows(size)], []
-        for group in np.unique(self._group_of[variables]).tolist():
-            inside = self._group_of[variables] == group
-            if group < 0:
-                columns, index = np.unique(np.where(inside, variables, variables[inside][0]), return_inverse=True)
-                source = self._source(columns)
-            else:
-                source, index = self.groups[group], np.where(inside, self._place[variables], 0)
-            reads.append(Read(source, None if source.size == 1 else index, simplest(inside * term.scale)))
-        return reads
 
-    def _tie(self, columns: Indices, matrix: Matrix) -> Indices:
-        key = (id(columns), id(matrix))
-        if key not in self._tied:
-            product = Affine(matrix.shape[0], [Term(columns, matrix)])
-            twins = self.program.variables(product.size, start=product(self.program.start))
-            self.ties.append(Equal(product - twins))
-            self._tied[key] = twins.terms[0].columns
-        return self._tied[key]
-
-    def _source(self, columns: Indices, matrix: Matrix | None = None) -> Source:
-        key = (columns.tobytes(), id(matrix))
-        if key not in self._sources:
-            self._keep_alive.append(matrix)
-            self._sources[key] = Source(columns, None if matrix is None else fastest(matrix))
-        return self._sources[key]
-
-    def shared(self, index: Indices | None) -> Indices | None:
-        """One object for equal indices, so that reads which move together are recognised."""
-        if index is None:
-            return None
-        for known in self._indices:
-            if known is index or np.array_equal(known, index):
-                return known
-        self._indices.append(index)
-        return index
+def _written_out(term: Term, size: int) -> tuple[Indices, Indices, Vector]:
+    matrix = term.matrix.tocsr() if is_sparse(term.matrix) else sp.csr_array(term.matrix)  # type: ignore[union-attr]
+    chosen = term.rows(size)
+    counts = np.diff(matrix.indptr)[chosen]
+    rows = np.arange(size).repeat(counts)
+    entries = np.arange(len(rows)) + (matrix.indptr[chosen] - counts.cumsum() + counts)[rows]
+    return rows, term.columns[matrix.indices[entries]], matrix.data[entries] * term.scales(size)[rows]
 
 
 def fastest(matrix: Matrix) -> Matrix:
     """A sparse matrix that is small, or not very sparse, multiplies faster as a dense one."""
-    entries = matrix.shape[0] * matrix.shape[1]
-    return to_dense(matrix) if is_sparse(matrix) and entries <= max(20_000, 12 * matrix.nnz) else matrix
+    if not is_sparse(matrix):
+        return matrix
+    return to_dense(matrix) if matrix.shape[0] * matrix.shape[1] <= 4 * matrix.nnz else matrix.tocsr()

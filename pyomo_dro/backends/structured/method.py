@@ -5,14 +5,36 @@ import math
 import numpy as np
 
 from pyomo_dro.backends.base import Outcome, Request, Status, dual_bound
+from pyomo_dro.backends.structured.elimination import FillError
 from pyomo_dro.backends.structured.iterate import Iterate
+from pyomo_dro.backends.structured.layout import Layout
+from pyomo_dro.backends.structured.substitution import Substitution
 
+WARM_ITERATIONS = 20
 MAX_ITERATIONS = 200
 PATIENCE = 15
 """Iterations near the end without a better certificate, before the method gives up."""
 NEAR = 1e-3
 RESTART_GAP = 1e-2
 """A later iterate is too close to the boundary to move to another solution."""
+
+
+def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
+    kept: set[int] = set()
+    while True:
+        layout = Layout(reduced.program, kept, choosy)
+        try:
+            point = Iterate(layout, reduced.cost, reduced.scale)
+            break
+        except FillError as error:
+            kept.add(layout.group_of(error.node))
+    with np.errstate(all="ignore"):  # the method itself notices a step that is not finite
+        if request.restart is not None and request.restart.point is not None and point.resume(request.restart.point):
+            outcome = converge(point, request, WARM_ITERATIONS)
+            if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
+                return outcome
+        point.start()
+        return converge(point, request)
 
 
 def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERATIONS) -> Outcome:
@@ -45,7 +67,7 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
             print(f"{iteration + 1:>12} {objective:>16.9g} {lower:>16.9g} {point.infeasibility:>14.2e}")
         if error < best_error or best_error > NEAR:
             last_gain = iteration if error < 0.9 * best_error or best_error > NEAR else last_gain
-            best_error, best.values, best.duals, best.lower_bound = error, point.x, point.duals(), lower
+            best_error, best.values, best.duals, best.lower_bound = error, point.values(), point.duals(), lower
         best.iterations = iteration + 1
         if error <= request.gap and lower > -math.inf:
             best.status = Status.OPTIMAL
@@ -60,7 +82,9 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
 def _diverged(point: Iterate) -> Status | None:
     if point.penalty > 1e6 * (1 + abs(point.objective)):
         # Farkas: the multipliers combine the rows into one that no point within a million times the data can satisfy.
-        reach = np.abs(point.gradient() - point.cost) @ (point.extent + np.abs(point.x))
+        reach = np.abs(point.gradient() - point.lagrangian.cost[point.variables]) @ (
+            point.extent + np.abs(point.values())
+        )
         if reach < 1e-6 * point.penalty:
             return Status.INFEASIBLE
     return Status.UNBOUNDED if point.objective < -1e15 and point.violation() < 1e-6 else None

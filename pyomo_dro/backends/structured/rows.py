@@ -1,54 +1,20 @@
-"""Scalar inequalities ``f(parts) + slack = 0``, where ``f`` is convex with a Hessian of rank at most one."""
+"""The scalar rows ``value + slack = 0``, with ``slack * dual`` on the central path."""
 
 from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.forms import ONE, Sums, Values, simplest
-from pyomo_dro.backends.structured.layout import Layout
-from pyomo_dro.backends.structured.newton import NewtonSystem
-from pyomo_dro.errors import UnsupportedModelError
-from pyomo_dro.program import Affine, Constraint, Exponential, LossRows, NonNegative, Power
-from pyomo_dro.program.constraints import ConvexFunction
+from pyomo_dro.backends.structured.compiled import kernel
 
+OVERSHOOT = 0.1
+"""The part of a step's gain in the gap that rows may spend by crossing zero."""
+LEAST_SHARE = 0.2
+"""After a step, each row has at least this part of its share of the gap."""
+SHORTER = 0.85
 
-class Expansion(NamedTuple):
-    """``f``, its gradient by part, and its Hessian as ``curvature * outer(bend, bend)``; None in `bend` is zero."""
-
-    value: Vector
-    gradient: Sequence[Any]
-    curvature: Any = None
-    bend: Sequence[Any] = (None,)
-
-
-def _linear(expression: Vector) -> Expansion:
-    return Expansion(-expression, (-1.0,))
-
-
-def _loss(loss: ConvexFunction, argument: Vector, bound: Vector) -> Expansion:
-    value, slope, curvature = loss.expansion(argument)
-    return Expansion(value - bound, (slope, -1.0), curvature, (ONE, None))
-
-
-def _exponential(x: Vector, y: Vector, z: Vector) -> Expansion:
-    ratio = y / z
-    log = np.log(ratio)
-    return Expansion(x + y * log, (ONE, log + 1, -ratio), 1 / y, (None, ONE, -ratio))
-
-
-def _power(exponent: float, x: Vector, y: Vector, z: Vector) -> Expansion:
-    mean = x**exponent * y ** (1 - exponent)
-    gradient = (-exponent * mean / x, (exponent - 1) * mean / y, ONE)
-    return Expansion(z - mean, gradient, exponent * (1 - exponent) * mean, (1 / x, -1 / y, None))
-
-
-def _times(a: Any, b: Any) -> Any:
-    return a if b is ONE else b if a is ONE else a * b
+VALUE, SLACK, DUAL, SHARE, SLACK_STEP, DUAL_STEP, SCRATCH = range(7)
+"""The lines of `state`, which has a column for each scalar row and then for each entry of a cone."""
 
 
 def starting_dual(weight: Vector | float, slack: Vector) -> Vector:
@@ -56,90 +22,118 @@ def starting_dual(weight: Vector | float, slack: Vector) -> Vector:
     return np.asarray(np.minimum(weight, 4 * np.maximum(weight, 1 / len(slack)) / slack))
 
 
-class Rows:
-    """One family's values and derivatives at the current iterate."""
+@kernel
+def measure(state: Vector, scalars: int) -> tuple[float, float, float]:
+    """The gap, the residuals weighted by their duals, and the rows' part of the Lagrangian."""
+    gap = infeasibility = in_cones = penalty = 0.0
+    for row in range(state.shape[1]):
+        product, weighted = state[SLACK, row] * state[DUAL, row], state[VALUE, row] * state[DUAL, row]
+        gap, penalty = gap + product, penalty + weighted
+        if row < scalars:
+            infeasibility += abs(product + weighted)
+        else:
+            in_cones += product + weighted
+    return gap, infeasibility + abs(in_cones), penalty
 
-    def __init__(
-        self,
-        layout: Layout,
-        family: Constraint,
-        function: Callable[..., Expansion],
-        parts: Sequence[Affine],
-        inside: bool = False,
-    ) -> None:
-        self.family, self.function, self.size = family, function, family.size
-        self.inside = inside  # the rows keep another's function defined, so they must hold from the start
-        self.constants = [part.constant for part in parts]
-        self.reads = [layout.reads(part) for part in parts]
-        placed = [(position, read) for position, reads in enumerate(self.reads) for read in reads]
-        self.products: dict[tuple[int, int], list[Any]] = {}
-        for order, (p, a) in enumerate(placed):
-            for q, b in placed[order:]:
-                scale = _times(a.scale, b.scale)
-                self.products.setdefault((p, q), []).append((a, b, scale if scale is ONE else simplest(scale)))
 
-    @staticmethod
-    def of(layout: Layout, family: Constraint) -> Iterator[Rows]:
-        positive: Sequence[Affine] = ()
-        match family:
-            case NonNegative():
-                yield Rows(layout, family, _linear, family.parts)
-            case LossRows():
-                yield Rows(layout, family, partial(_loss, family.loss), family.parts)
-            case Exponential():
-                positive = family.parts[1:]
-                yield Rows(layout, family, _exponential, family.parts)
-            case Power():
-                *positive, z = family.parts
-                for side in (z, -z):
-                    yield Rows(layout, family, partial(_power, family.exponent), (*positive, side))
-        for part in positive:
-            if part(layout.program.start).min() <= 0:
-                raise UnsupportedModelError(
-                    "The structured back end needs a start inside each exponential and power cone's domain. "
-                    "Use options={'backend': 'clarabel'}."
-                )
-            if part.terms:
-                yield Rows(layout, family, _linear, [part], inside=True)
+@kernel
+def weigh(state: Vector, gradient: Vector, curvature: Vector, barrier: float, weights: Vector) -> None:
+    """Each row's block of the Newton matrix: its dual times its Hessian, and `barrier` times the slack's part."""
+    for row in range(len(weights)):
+        dual, first = state[DUAL, row], gradient[0, row]
+        ratio = barrier * dual / state[SLACK, row]
+        weights[row, 0], weights[row, 1] = ratio, ratio * first
+        weights[row, 2] = ratio * first * first + dual * curvature[0, row]
+        if len(gradient) > 1:
+            second = gradient[1, row]
+            weights[row, 3] = ratio * second
+            weights[row, 4] = ratio * first * second + dual * curvature[1, row]
+            weights[row, 5] = ratio * second * second + dual * curvature[2, row]
 
-    def start(self, values: Values) -> None:
-        self.parts = [values.apply(reads, self.size, c) for reads, c in zip(self.reads, self.constants, strict=True)]
-        self.at = self.function(*self.parts)
 
-    def add_hessian(self, system: NewtonSystem, duals: Vector, ratio: Vector, damping: float) -> None:
-        _, gradient, curvature, bend = self.at
-        if isinstance(self.family, LossRows) and damping > 1e-4:
-            # Where a loss is flat, Newton's step knows nothing of its bend. A barrier on the slope would say this.
-            curvature = curvature + damping * duals / (ratio * (1 + self.parts[0] ** 2))
-        for (p, q), products in self.products.items():
-            weights = _times(ratio, _times(gradient[p], gradient[q]))
-            if bend[p] is not None and bend[q] is not None:
-                weights = weights + _times(duals * curvature, _times(bend[p], bend[q]))
-            for a, b, scale in products:
-                system.add(a, b, _times(weights, scale))
+@kernel
+def damp(state: Vector, arguments: Vector, damping: float, weights: Vector) -> None:
+    """Where a loss is flat, Newton's step knows nothing of its bend. A barrier on the slope would say this."""
+    for row in range(len(arguments)):
+        weights[row, 2] += damping * state[DUAL, row] * state[SLACK, row] / (1 + arguments[row] * arguments[row])
 
-    def add_gradient(self, sums: Sums, weights: Vector) -> None:
-        for reads, slope in zip(self.reads, self.at.gradient, strict=True):
-            sums.add(reads, _times(weights, slope))
 
-    def add_curvature(self, sums: Sums, duals: Vector, changes: list[Vector]) -> None:
-        """Add the Hessian of ``duals . f`` times a step."""
-        _, _, curvature, bend = self.at
-        if curvature is not None:
-            along = duals * curvature * sum(_times(c, b) for c, b in zip(changes, bend, strict=True) if b is not None)
-            for reads, factor in zip(self.reads, bend, strict=True):
-                if factor is not None:
-                    sums.add(reads, _times(along, factor))
+@kernel
+def begin_step(state: Vector, scalars: int, target: float, trust: float) -> None:
+    """The step that leaves the variables where they are. The old one is the predictor, if it has any `trust`."""
+    for row in range(scalars):
+        slack, dual = state[SLACK, row], state[DUAL, row]
+        residual = state[VALUE, row] + slack
+        aim = target * state[SHARE, row] - trust * state[SLACK_STEP, row] * state[DUAL_STEP, row] if trust else 0.0
+        state[SLACK_STEP, row], state[DUAL_STEP, row] = -residual, (dual * residual + aim) / slack - dual
 
-    def changes(self, step: Values) -> list[Vector]:
-        return [step.apply(reads, self.size) for reads in self.reads]
 
-    def slope(self, changes: list[Vector]) -> Vector:
-        total: Vector = _times(changes[0], self.at.gradient[0])
-        for change, slope in zip(changes[1:], self.at.gradient[1:], strict=True):
-            total = total + _times(change, slope)
-        return total
+@kernel
+def extend_step(state: Vector, scalars: int, strict: int) -> tuple[float, float]:
+    """Add what the slopes in `SCRATCH` do. Return the fastest relative fall of any row, and of those from `strict`."""
+    fastest = fastest_strict = 0.0
+    for row in range(scalars):
+        slope, inverse = state[SCRATCH, row], 1 / state[SLACK, row]
+        state[SLACK_STEP, row] -= slope
+        state[DUAL_STEP, row] += state[DUAL, row] * inverse * slope
+        rate = state[SCRATCH, row] = -min(state[SLACK_STEP, row] * inverse, state[DUAL_STEP, row] / state[DUAL, row])
+        fastest = max(fastest, rate)
+        if row >= strict:
+            fastest_strict = max(fastest_strict, rate)
+    return fastest, fastest_strict
 
-    def trial(self, changes: list[Vector], length: float) -> tuple[list[Vector], Expansion]:
-        parts = [part + length * change for part, change in zip(self.parts, changes, strict=True)]
-        return parts, self.function(*parts)
+
+@kernel
+def gap_after(state: Vector, length: float) -> float:
+    gap = 0.0
+    for row in range(state.shape[1]):
+        slack = state[SLACK, row] + length * state[SLACK_STEP, row]
+        gap += slack * (state[DUAL, row] + length * state[DUAL_STEP, row])
+    return gap
+
+
+@kernel
+def longest_crossing(state: Vector, scalars: int, longest: float, safe: float, gap: float, costs: Vector) -> float:
+    """A length at which only light rows cross zero. `SCRATCH` has the rows' rates, and `costs` is all zeros."""
+    for row in range(scalars):
+        length, rate, cuts = longest, state[SCRATCH, row], 0
+        while length * rate > 1 and cuts < len(costs):
+            costs[cuts] += state[SLACK, row] * state[DUAL, row] * (length * rate - 1)
+            length, cuts = length * SHORTER, cuts + 1
+    for cost in costs:
+        if longest <= safe:
+            break
+        if cost <= OVERSHOOT * longest * max(1 - longest, 0.1) * gap:
+            return longest
+        longest *= SHORTER
+    return safe
+
+
+@kernel
+def linear_change(state: Vector) -> float:
+    """The derivative of ``dual . value`` along the step, at the present duals."""
+    total = 0.0
+    for row in range(state.shape[1]):
+        total -= state[DUAL, row] * (state[SLACK_STEP, row] + state[VALUE, row] + state[SLACK, row])
+    return total
+
+
+@kernel
+def take_step(state: Vector, scalars: int, strict: int, length: float) -> None:
+    """Adopt the new slacks and duals, lifting the scalar rows that crossed zero or came too close to it."""
+    gap = shares = 0.0
+    for row in range(state.shape[1]):
+        for line in (SLACK, DUAL):  # the old values go where the step was
+            old = state[line, row]
+            new = old + length * state[line + SLACK_STEP - SLACK, row]
+            state[line, row] = 0.1 * old if new <= 0 and row < scalars else new
+            state[line + SLACK_STEP - SLACK, row] = old
+        if row < scalars:
+            gap, shares = gap + state[SLACK, row] * state[DUAL, row], shares + state[SHARE, row]
+    for row in range(scalars):
+        slack, dual, least = state[SLACK, row], state[DUAL, row], LEAST_SHARE * gap / shares * state[SHARE, row]
+        if slack * dual < least:
+            if row < strict and slack * state[DUAL_STEP, row] < dual * state[SLACK_STEP, row]:
+                state[SLACK, row] = least / dual
+            else:
+                state[DUAL, row] = least / slack

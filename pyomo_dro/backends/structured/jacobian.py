@@ -1,0 +1,92 @@
+"""The coefficients of all rows, as one sparse matrix over the nodes.
+
+A row has up to three parts, which are linear in the nodes: part 0 counts as it stands, and the others are the
+arguments of a convex function. An entry's key is ``4 * node + part``, and a row's entries are sorted by key.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from pyomo_dro.arrays import Indices, Vector
+from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.errors import UnsupportedModelError
+
+MOST_ENTRIES = 2**29
+
+
+class Entries(NamedTuple):
+    """Coefficients of one part, at the given rows and unknowns. Either of the last two may be a single one."""
+
+    rows: Indices
+    part: int
+    unknowns: Indices
+    coefficients: Vector | float
+
+
+class Jacobian(NamedTuple):
+    starts: Positions
+    keys: Positions
+    coefficients: Vector
+
+    @staticmethod
+    def of(pieces: list[Entries], row_count: int, node_of: Indices) -> "Jacobian":
+        count = sum(len(piece.rows) for piece in pieces)
+        if max(count, len(node_of)) >= MOST_ENTRIES:
+            raise UnsupportedModelError(f"The structured back end takes up to {MOST_ENTRIES:,} coefficients.")
+        rows, keys, coefficients, first = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count), 0
+        for piece in pieces:
+            span = slice(first, first := first + len(piece.rows))
+            rows[span], keys[span] = piece.rows, 4 * node_of[piece.unknowns] + piece.part
+            coefficients[span] = piece.coefficients
+        matrix = sp.csr_array((coefficients, (rows, keys)), (row_count, 4 * len(node_of)))
+        matrix.eliminate_zeros()
+        return Jacobian(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data)
+
+
+@kernel
+def evaluate(starts: Positions, keys: Positions, coefficients: Vector, x: Vector, parts: Vector) -> None:
+    """Add the first rows' parts at `x` to ``parts[part, row]``."""
+    for row in range(parts.shape[1]):
+        for entry in range(starts[row], starts[row + 1]):
+            parts[keys[entry] & 3, row] += coefficients[entry] * x[keys[entry] >> 2]
+
+
+@kernel
+def find_slopes(
+    starts: Positions, keys: Positions, coefficients: Vector, gradient: Vector, step: Vector, slopes: Vector
+) -> None:
+    """The first rows' derivatives along `step`. `gradient` is that of their functions, by argument and row."""
+    for row in range(len(slopes)):
+        total = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            part = keys[entry] & 3
+            total += coefficients[entry] * step[keys[entry] >> 2] * (gradient[part - 1, row] if part else 1.0)
+        slopes[row] = total
+
+
+@kernel
+def subtract_gradients(
+    starts: Positions, keys: Positions, coefficients: Vector, gradient: Vector, duals: Vector, total: Vector
+) -> None:
+    """Take the first rows' gradients, times their `duals`, from `total`."""
+    for row in range(len(duals)):
+        dual = duals[row]
+        for entry in range(starts[row], starts[row + 1]):
+            part = keys[entry] & 3
+            total[keys[entry] >> 2] -= dual * coefficients[entry] * (gradient[part - 1, row] if part else 1.0)
+
+
+@kernel
+def subtract_forms(
+    starts: Positions, keys: Positions, coefficients: Vector, weights: Vector, x: Vector, total: Vector
+) -> None:
+    """Take ``J' W J x`` from `total`. Each row of `weights` is a triangle of W: 00, 01, 11 and perhaps 02, 12, 22."""
+    for row in range(len(weights)):
+        for entry in range(starts[row], starts[row + 1]):
+            part, value = keys[entry] & 3, coefficients[entry] * x[keys[entry] >> 2]
+            for other in range(starts[row], starts[row + 1]):
+                second = keys[other] & 3
+                weight = weights[row, part + second + ((part | second) >> 1)]
+                total[keys[other] >> 2] -= weight * coefficients[other] * value
