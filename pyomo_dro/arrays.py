@@ -32,3 +32,15 @@ def stack_rows(matrices: Sequence[Matrix]) -> Matrix:
     if any(map(is_sparse, matrices)):
         return sp.vstack([sp.csr_array(matrix) for matrix in matrices], format="csr")
     return np.vstack(matrices)
+
+
+def is_mostly_empty(entries: float, shape: tuple[int, int]) -> bool:
+    """Whether a matrix multiplies faster as a sparse one."""
+    return shape[0] * shape[1] > 4 * entries
+
+
+def side_by_side(matrices: Sequence[Matrix]) -> Matrix:
+    shape = (matrices[0].shape[0], sum(matrix.shape[1] for matrix in matrices))
+    if is_mostly_empty(sum(matrix.size for matrix in matrices), shape):
+        return sp.hstack([sp.csr_array(matrix) for matrix in matrices], format="csr")
+    return np.hstack([to_dense(matrix) for matrix in matrices])

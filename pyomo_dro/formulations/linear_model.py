@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyomo_dro.arrays import Vector, is_sparse
+from pyomo_dro.arrays import Vector, side_by_side
 from pyomo_dro.formulations.levels import Levels, indicators
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.norms import bound_norm, dual_order, norm
@@ -63,14 +63,14 @@ class LinearModel:
 
     def scores(self, sample: Sample) -> Affine:
         X, levels = sample.X, self.levels
-        if self.intercept.terms and not is_sparse(X) and X.size <= SMALL and X.shape[0] > X.shape[1]:
-            columns = np.concatenate([self.coef.terms[0].columns, self.intercept.terms[0].columns])
-            scores = Affine(len(X), [Term(columns, np.column_stack([X, np.ones(len(X))]))])
-        else:
-            scores = self.coef.premultiplied(X) + self.intercept
+        parts = [(self.coef, X), *([(self.intercept, np.ones((X.shape[0], 1)))] if self.intercept.terms else [])]
         if levels is not None:
-            scores += levels.coef.premultiplied(indicators(levels.numbers(sample), levels.coef.size))
-        return scores
+            parts.append((levels.coef, indicators(levels.numbers(sample), levels.coef.size)))
+        columns = np.concatenate([variables.terms[0].columns for variables, _ in parts])
+        if X.shape[0] > len(columns) and (levels is not None or X.size <= SMALL):
+            return Affine(X.shape[0], [Term(columns, side_by_side([matrix for _, matrix in parts]))])
+        scores = self.coef.premultiplied(X) + self.intercept
+        return scores if levels is None else scores + levels.coef.premultiplied(parts[-1][1])
 
     def parameters(self, values: Vector, costs: Costs | None) -> Vector:
         """`values` with zeros for all but this model's parameters; with `costs`, those of fixed features."""

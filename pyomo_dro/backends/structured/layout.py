@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, to_dense
+from pyomo_dro.arrays import Indices, Matrix, Vector, is_mostly_empty, is_sparse, to_dense
 from pyomo_dro.backends.structured.functions import row_sets
 from pyomo_dro.backends.structured.jacobian import Entries, Jacobian
 from pyomo_dro.backends.structured.nodes import Atoms, Nodes
@@ -20,6 +20,8 @@ LEAST_SAVING = 16
 """Eliminating fewer unknowns than this costs more than it saves."""
 SHORT_ROW = 4
 """A sparse matrix with no more entries in any row is written into the Jacobian."""
+FEW_PRODUCTS = 40_000
+"""So is any matrix whose rows have no more pairs of entries than this."""
 MOST_UNKNOWNS = 15_000
 """The dense system then takes 1.8 GB."""
 FEW_UNKNOWNS = 600
@@ -147,8 +149,13 @@ class Layout:
             self.constants.append((number, span, sign * part.constant))
         for term in part.terms:
             if len(term.columns) and len(rows):
-                places, unknowns, coefficients = self._read(term, part.size, _key(term) in self._short)
+                places, unknowns, coefficients = self._read(term, part.size, self._is_written_out(term, part.size))
                 self._entries.append(Entries(rows[places], number, unknowns, sign * coefficients))
+
+    def _is_written_out(self, term: Term, size: int) -> bool:
+        if term.matrix is None or _key(term) in self._stand_ins:
+            return False
+        return _key(term) in self._short or size * len(term.columns) ** 2 <= FEW_PRODUCTS
 
     def _add_equalities(self, family: Constraint) -> Indices:
         """Each coefficient is a row whose two parts are multiplied: its variable, and the equality's multiplier."""
@@ -228,4 +235,4 @@ def fastest(matrix: Matrix) -> Matrix:
     """A sparse matrix that is small, or not very sparse, multiplies faster as a dense one."""
     if not is_sparse(matrix):
         return matrix
-    return to_dense(matrix) if matrix.shape[0] * matrix.shape[1] <= 4 * matrix.nnz else matrix.tocsr()
+    return matrix.tocsr() if is_mostly_empty(matrix.nnz, matrix.shape) else to_dense(matrix)
