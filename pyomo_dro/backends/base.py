@@ -14,6 +14,7 @@ from typing import Any
 from pyomo_dro.arrays import Vector
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.program import Constraint, Program, Semidefinite
+from pyomo_dro.program.generator import NEAR_CHANGE
 
 
 class SolverUnavailableError(RuntimeError):
@@ -36,9 +37,26 @@ class Status(StrEnum):
 
 @dataclass
 class Restart:
-    """Where a back end leaves a point from which the next, similar solve can start."""
+    """Iterates that a back end leaves, each with its error, so that the next, similar solve can start from one."""
 
-    point: Any = None
+    change: float = 1e-3
+    """About how far the next optimum lies from the last. An iterate that is nearer is too close to the boundary."""
+    finest: float = 1e-2
+    """Below this error one iterate is enough."""
+    points: list[tuple[float, Any]] = field(default_factory=list)
+
+    def wants(self, error: float) -> bool:
+        if not self.points:
+            return error < max(NEAR_CHANGE, self.finest)
+        return self.finest < self.points[-1][0] > 3 * error
+
+    def take(self) -> Any:
+        """The iterate to start from, or None. It and the later ones are forgotten."""
+        if self.change > NEAR_CHANGE:
+            self.points.clear()
+        while len(self.points) > 1 and self.points[-1][0] < self.change:
+            self.points.pop()
+        return self.points.pop()[1] if self.points else None
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,12 @@ from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.program import Affine, Constraint, Equal, LossRows, NonNegative, Program, Separation, stack
+from pyomo_dro.program.generator import NEAR_CHANGE
 from pyomo_dro.program.limits import check_size
 
 COVER = 3
 """Each round adds violated rows until moving all their points would cost this many times the radius."""
-LEAST_ROWS = 100
+LEAST_ROWS = 30
 
 
 def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: float, costs: Costs) -> MarginBall:
@@ -65,7 +66,7 @@ class CategoricalBall(MarginBall):
         self.flips = np.array([1.0, -1.0] if costs.label < np.inf else [1.0])
 
     def first_rows(self, program: Program) -> Affine:
-        total = self._base_rows(program)
+        total = self.total = self._base_rows(program)
         # Changing every column of one point per label bounds the extremes, and with them every coefficient.
         points = np.unique(self.signs, return_index=True)[1].repeat(len(self.flips))
         flips = np.resize(np.arange(len(self.flips)), len(points))
@@ -101,7 +102,13 @@ class CategoricalBall(MarginBall):
         points, choices = points[chosen], choices[chosen]
         found = zip(points.tolist(), (choices // width).tolist(), table.spent[points, choices].tolist(), strict=True)
         new = [row for row in found if row not in self.known]
-        return Separation(bound, self._with_rows(*map(np.array, zip(*new, strict=True))) if new else (), replace=True)
+        if not new:
+            return Separation(bound)
+        points, flips, spent = map(np.array, zip(*new, strict=True))
+        if bound - self.total.item(values) > NEAR_CHANGE * max(1.0, abs(bound)):
+            return Separation(bound, self._with_rows(points, flips, spent), replace=True)
+        gains = self.gains(values)[self._gain_numbers(points, self.signs[points] * self.flips[flips])]
+        return Separation(bound, self._with_rows(points, flips, spent, gains.reshape(len(new), -1)), replace=True)
 
     def _base_rows(self, program: Program) -> Affine:
         """The rows with no category changed, and `gains`: by label, then by level."""
@@ -127,14 +134,22 @@ class CategoricalBall(MarginBall):
         own = np.searchsorted(self.members, self.numbers[points][:, self.changeable])
         return np.asarray(own + len(self.members) * np.searchsorted(self.labels, labels)[:, None]).ravel()
 
-    def _with_rows(self, points: Indices, flips: Indices, spent: Vector) -> list[Constraint]:
-        """Add variables for these rows, and return all rows so far."""
+    def _with_rows(
+        self, points: Indices, flips: Indices, spent: Vector, gains: Vector | None = None
+    ) -> list[Constraint]:
+        """Add variables for these rows, and return all rows so far. With `gains`, they start at their best for those."""
         program, count, new = self.program, len(self.changeable), len(points)
         self.known.update(dict.fromkeys(zip(points.tolist(), flips.tolist(), spent.tolist(), strict=True)))
-        threshold = self.room / self.unit_costs.max()
-        self.extras = program.extended(self.extras, new * count, start=self.room, lower=0)
+        threshold, extras = np.full(new, self.room / self.unit_costs.max()), np.full((new, count), self.room)
+        if gains is not None:
+            order = np.argsort(-gains / self.unit_costs, axis=1)
+            ratios = np.take_along_axis(gains / self.unit_costs, order, axis=1)
+            bought = (self.unit_costs[order].cumsum(axis=1) <= spent[:, None] * (1 + 1e-9)).sum(axis=1, keepdims=True)
+            threshold = np.take_along_axis(ratios, np.clip(bought - [1, 0], 0, count - 1), axis=1).mean(axis=1)
+            extras = np.maximum(gains - threshold[:, None] * self.unit_costs, 0)
+        self.extras = program.extended(self.extras, new * count, start=extras.ravel(), lower=0)
         self.thresholds = program.extended(self.thresholds, new, start=threshold, lower=0)
-        self.totals = program.extended(self.totals, new, start=spent * threshold + count * self.room)
+        self.totals = program.extended(self.totals, new, start=spent * threshold + extras.sum(axis=1))
         points, flips, spent = map(np.array, zip(*self.known, strict=True))
         rows = self._loss_rows(points, flips, spent, self.totals)
         gains = self.gains[self._gain_numbers(points, self.signs[points] * self.flips[flips])]

@@ -15,6 +15,9 @@ from pyomo_dro.program.constraints import Constraint
 if TYPE_CHECKING:
     from pyomo_dro.program.program import Program
 
+NEAR_CHANGE = 1e-2
+"""If a master underrates the worst case by less, the next starts from one of its iterates, and else afresh."""
+
 
 class Separation(NamedTuple):
     """What a generator makes of a candidate solution."""

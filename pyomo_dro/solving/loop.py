@@ -54,6 +54,7 @@ class Loop:
         """The master's last solution."""
         self.outer: Outer | None = None
         self.rays = Rays(master)
+        self.restart = Restart(finest=0.0) if master.lazy else None if master.core.integer.any() else run.restart
 
     def rounds(self, cutoff: float = math.inf) -> Status:
         """A lower bound that reaches `cutoff` counts as optimal."""
@@ -66,6 +67,10 @@ class Loop:
             grown, excess = self.check(outcome, accuracy)
             grown = self.outer.additions > additions if self.outer else grown
             self.record(self.backends[0].name, program, outcome.iterations)
+            if self.restart is not None and self.master.lazy and outcome.status == Status.OPTIMAL and not unbounded:
+                self.restart.change = excess if grown else 0.0
+            else:
+                self.restart = None
             if solution.gap <= gap or solution.lower_bound >= cutoff:
                 return Status.OPTIMAL
             doubtful = not grown or outcome.status != Status.OPTIMAL
@@ -142,16 +147,13 @@ class Loop:
     def _solve_master(self, accuracy: float) -> tuple[Program, Outcome, bool]:
         """Also say whether the master is unbounded; the outcome then has a distant point."""
         exact, run = self.master.program(self.problem.core), self.run
-        restart = (
-            None if self.master.lazy or self.master.core.integer.any() or self.solution.report.rounds else run.restart
-        )
         while True:
             backend = self.backends[0]
             try:
                 self.outer = self.master.outer_for(backend)
                 program = exact if self.outer is None else self.outer.program.copy()
                 request = Request(
-                    accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals, restart
+                    accuracy, run.deadline, self._shows_log(), self.solution.values, run.needs_duals, self.restart
                 )
                 outcome = backend.solve(program, request)
                 if len(self.backends) > 1 and has_run_off(outcome):

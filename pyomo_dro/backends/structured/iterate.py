@@ -6,11 +6,11 @@ probability of 1/N thus counts 1/N as much as a norm's cone, and the iterations 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from pyomo_dro.arrays import Indices, Vector
+from pyomo_dro.arrays import Vector
 from pyomo_dro.backends.structured import rows
 from pyomo_dro.backends.structured.cones import Cones
 from pyomo_dro.backends.structured.lagrangian import Lagrangian
@@ -19,15 +19,6 @@ from pyomo_dro.backends.structured.newton import NewtonSystem
 from pyomo_dro.program import Constraint, NonNegative
 
 TO_BOUNDARY = 0.99
-
-
-class Saved(NamedTuple):
-    """An iterate without its program. Its duals are those of the scaled objective."""
-
-    shape: list[slice]
-    nodes: Indices
-    x: Vector
-    state: Vector
 
 
 class Iterate:
@@ -44,10 +35,17 @@ class Iterate:
         self.strict = self.scalars - sum(domain.family.size for domain in layout.domains)
         """The scalar rows from here on keep a function defined."""
 
-    def start(self) -> None:
+    def place(self, values: Vector, multipliers: Sequence[Vector] = ()) -> None:
+        """Set the variables and the first multipliers of each equality. Slacks and duals come next, then `settle`."""
         self.x = np.zeros(self.layout.nodes.size)
-        self.x[self.variables] = self.program.start
-        self._arrive()
+        self.x[self.variables] = values
+        for own, known in zip(self.layout.multipliers, multipliers, strict=False):
+            self.x[own[: len(known)]] = known[: len(own)]
+        self.layout.nodes.fill_atoms(self.x)
+        self.lagrangian.expand_at(self.x, self.value)
+
+    def start(self) -> None:
+        self.place(self.program.start)
         room = -self.value[: self.scalars]
         self.slack[: self.scalars] = np.where(room > 0, room, 1 - room)
         self.state[rows.DUAL :] = 0.0
@@ -55,29 +53,9 @@ class Iterate:
             self.dual[span] = rows.starting_dual(row_set.family.weight, self.slack[span])
         np.multiply(self.slack, self.dual, out=self.share)
         self.cones.start()
-        self._settle()
+        self.settle()
 
-    def saved(self) -> Saved:
-        shape = self.layout.spans + self.layout.cone_spans
-        return Saved(shape, self.layout.nodes.of, self.x, self.state[rows.SLACK : rows.SHARE + 1].copy())
-
-    def resume(self, saved: Saved) -> bool:
-        """Move to a point of a program of the same shape, if that is possible."""
-        layout = self.layout
-        if layout.domains or saved.shape != layout.spans + layout.cone_spans:
-            return False
-        if not np.array_equal(saved.nodes, layout.nodes.of):
-            return False
-        self.x, self.state[rows.SLACK : rows.SHARE + 1] = saved.x.copy(), saved.state
-        self._arrive()
-        self._settle()
-        return True
-
-    def _arrive(self) -> None:
-        self.layout.nodes.fill_atoms(self.x)
-        self.lagrangian.expand_at(self.x, self.value)
-
-    def _settle(self) -> None:
+    def settle(self) -> None:
         self.total_share = float(self.share.sum()) or 1.0
         self._measure()
         self.extent = 1 + self.violation()

@@ -6,6 +6,9 @@ a group would couple all its members, so it gets a variable of its own, tied to 
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Hashable
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -35,8 +38,9 @@ class Layout:
     """
 
     def __init__(self, program: Program, kept: set[int], choosy: bool) -> None:
-        self.program, self.kept = program.copy(), kept
-        families = program.constraints + program.bound_rows()
+        self.program, self.kept, self.given = program.copy(), kept, program.size
+        bounds = program.bound_rows()
+        families = program.constraints + bounds
         rows, self.domains = row_sets(families, program.start)
         self.row_sets = rows + self.domains
         self.cones = [family for family in families if isinstance(family, SecondOrder)]
@@ -55,6 +59,9 @@ class Layout:
         """By part and rows."""
         self.spans = [self._add_rows(rows.sign, rows.linear, *rows.arguments) for rows in self.row_sets]
         self.cone_spans = [self._add_cones(family) for family in self.cones]
+        self.named_spans = _named(
+            [*(rows.family for rows in self.row_sets), *self.cones], self.spans + self.cone_spans, bounds
+        )
         self.squares = self._add_rows(1.0, program.squares)
         multipliers = [self._add_equalities(family) for family in self.equalities]
         self.pivots = dict(sorted(self._groups.items(), key=lambda group: self._turn(*group)))
@@ -212,6 +219,16 @@ class Layout:
                 f"The structured back end takes up to {MOST_UNKNOWNS:,} coupled variables and equalities, "
                 f"and this model has {unknowns:,}. Use options={{'backend': 'clarabel'}}."
             )
+
+
+def _named(families: list[Constraint], spans: list[slice], bounds: list[Constraint]) -> dict[Hashable, slice]:
+    """The spans under names that last while rows are generated: a kind, and the number among those of that kind."""
+    named, seen = {}, Counter[Hashable]()
+    for family, span in zip(families, spans, strict=True):
+        kind = int(family.parts[0].terms[0].columns[0]) if family in bounds else type(family)
+        named[kind, seen[kind]] = span
+        seen[kind] += 1
+    return named
 
 
 def _key(term: Term) -> tuple[int, int]:

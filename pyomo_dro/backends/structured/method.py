@@ -8,6 +8,7 @@ from pyomo_dro.backends.base import Outcome, Request, Status, dual_bound
 from pyomo_dro.backends.structured.elimination import FillError
 from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
+from pyomo_dro.backends.structured.restart import resume, save
 from pyomo_dro.backends.structured.substitution import Substitution
 
 WARM_ITERATIONS = 20
@@ -15,8 +16,6 @@ MAX_ITERATIONS = 200
 PATIENCE = 15
 """Iterations near the end without a better certificate, before the method gives up."""
 NEAR = 1e-3
-RESTART_GAP = 1e-2
-"""A later iterate is too close to the boundary to move to another solution."""
 
 
 def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
@@ -29,7 +28,8 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
         except FillError as error:
             kept.add(layout.group_of(error.node))
     with np.errstate(all="ignore"):  # the method itself notices a step that is not finite
-        if request.restart is not None and request.restart.point is not None and point.resume(request.restart.point):
+        saved = None if request.restart is None else request.restart.take()
+        if saved is not None and resume(point, saved):
             outcome = converge(point, request, WARM_ITERATIONS)
             if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
                 return outcome
@@ -56,8 +56,8 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
         error, drift, lower = (point.gap + point.infeasibility) / unit, 0.0, -math.inf
         if not math.isfinite(error + point.objective):
             break
-        if restart is not None and error < RESTART_GAP:
-            restart.point, restart = point.saved(), None
+        if restart is not None and restart.wants(error):
+            restart.points.append((error, save(point)))
         if error < max(NEAR, request.gap):
             drift = float(np.abs(point.gradient()) @ point.reach(direction))
             lower = offset + point.scale * dual_bound(point.objective + point.penalty, drift)
