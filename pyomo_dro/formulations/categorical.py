@@ -15,7 +15,7 @@ from pyomo_dro.maths.budget import Allocation, spend_budget
 from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.sample import Sample
-from pyomo_dro.program import Affine, Constraint, Equal, LossRows, NonNegative, Program, Separation, stack
+from pyomo_dro.program import Affine, Constraint, Equal, LossRows, NonNegative, Program, Separation
 from pyomo_dro.program.generator import NEAR_CHANGE
 from pyomo_dro.program.limits import check_size
 
@@ -32,12 +32,12 @@ def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: fl
 
 
 class Scenarios(NamedTuple):
-    """For each point, every scenario that can be the worst: a label, and the first k columns of `order` changed.
+    """For each point, every scenario that can be the worst: a label, and its best k columns changed.
 
     `spent` is the category cost of those columns, before the exponent.
     """
 
-    order: Indices
+    gains: Vector
     spent: Vector
     arguments: Vector
     losses: Vector
@@ -62,7 +62,9 @@ class CategoricalBall(MarginBall):
         self.levels: Levels = model.levels
         self.changeable = self.levels.changeable(costs)
         self.numbers = self.levels.numbers(self.center)
+        self.own = self.numbers[:, self.changeable]
         self.unit_costs = costs.categories[self.changeable]
+        self.has_equal_costs = bool((self.unit_costs == self.unit_costs[0]).all())
         self.flips = np.array([1.0, -1.0] if costs.label < np.inf else [1.0])
 
     def first_rows(self, program: Program) -> Affine:
@@ -70,14 +72,13 @@ class CategoricalBall(MarginBall):
         # Changing every column of one point per label bounds the extremes, and with them every coefficient.
         points = np.unique(self.signs, return_index=True)[1].repeat(len(self.flips))
         flips = np.resize(np.arange(len(self.flips)), len(points))
-        labels = self.signs[points] * self.flips[flips]
-        gains = self.gains[self._gain_numbers(points, labels)].sum(len(points))
+        gains = np.eye(len(points)).repeat(len(self.changeable), axis=1) @ self._gains(points, flips)
         program.add(self._loss_rows(points, flips, np.full(len(points), self.unit_costs.sum()), gains))
         return total
 
     def all_rows(self, program: Program) -> Affine:
         count = len(self.changeable)
-        if (self.unit_costs != self.unit_costs[0]).any():
+        if not self.has_equal_costs:
             raise UnsupportedModelError("unequal category costs have no compact form; use SolverFactory('dro').")
         shape = (len(self.signs), len(self.flips), count)
         check_size(np.prod(shape, dtype=float) * (6 * count + self.center.X.shape[1]))
@@ -107,42 +108,43 @@ class CategoricalBall(MarginBall):
         points, flips, spent = map(np.array, zip(*new, strict=True))
         if bound - self.total.item(values) > NEAR_CHANGE * max(1.0, abs(bound)):
             return Separation(bound, self._with_rows(points, flips, spent), replace=True)
-        gains = self.gains(values)[self._gain_numbers(points, self.signs[points] * self.flips[flips])]
-        return Separation(bound, self._with_rows(points, flips, spent, gains.reshape(len(new), -1)), replace=True)
+        gains = self._gains(points, flips)(values).reshape(len(new), -1)
+        return Separation(bound, self._with_rows(points, flips, spent, gains), replace=True)
 
     def _base_rows(self, program: Program) -> Affine:
-        """The rows with no category changed, and `gains`: by label, then by level."""
+        """The rows with no category changed, and `extremes`: by label, then by column."""
         total, levels, count = super().first_rows(program), self.levels, len(self.changeable)
-        members = np.flatnonzero(np.isin(levels.column_of, self.changeable))
-        owners = np.searchsorted(self.changeable, levels.column_of[members])
         self.labels = np.unique(np.outer(self.signs, self.flips))
         self.room = (
             0.25 * self.price.item(program.start) * self.unit_costs.min() ** (1 / self.costs.exponent) / count**0.5
         )
-        extremes = program.variables(count * len(self.labels), start=np.repeat(-self.labels * self.room, count))
-        # The label +1 suffers from a column's lowest coefficient, and -1 from its highest.
-        gains = stack(
-            [label * (levels.coef[members] - extremes[k * count + owners]) for k, label in enumerate(self.labels)]
-        )
+        self.extremes = program.variables(count * len(self.labels), start=np.repeat(-self.labels * self.room, count))
+        members = np.flatnonzero(np.isin(levels.column_of, self.changeable))
+        owners = np.searchsorted(self.changeable, levels.column_of[members])
+        gains = self._distances(self.labels, np.tile(members, (len(self.labels), 1)), owners)
         program.add(NonNegative(gains, weight=self.radius / len(members)))
-        self.gains, self.members = gains.merged(), members
         self.program, self.known = program, dict[tuple[int, int, float], None]()
         self.thresholds, self.totals, self.extras = (program.variables(0) for _ in range(3))
         return total
 
-    def _gain_numbers(self, points: Indices, labels: Vector) -> Indices:
-        own = np.searchsorted(self.members, self.numbers[points][:, self.changeable])
-        return np.asarray(own + len(self.members) * np.searchsorted(self.labels, labels)[:, None]).ravel()
+    def _distances(self, labels: Vector, numbers: Indices, columns: Indices) -> Affine:
+        """From each label's row of levels to their columns' worst: the lowest for +1, and the highest for -1."""
+        extremes = len(self.changeable) * np.searchsorted(self.labels, labels)[:, None] + columns
+        return (self.levels.coef[numbers.ravel()] - self.extremes[extremes.ravel()]) * labels.repeat(len(columns))
+
+    def _gains(self, points: Indices, flips: Indices) -> Affine:
+        labels = self.signs[points] * self.flips[flips]
+        return self._distances(labels, self.own[points], np.arange(len(self.changeable)))
 
     def _with_rows(
         self, points: Indices, flips: Indices, spent: Vector, gains: Vector | None = None
     ) -> list[Constraint]:
-        """Add variables for these rows, and return all rows so far. With `gains`, they start at their best for those."""
+        """Add variables for these rows, and return all rows so far. Given `gains`, they start at their best."""
         program, count, new = self.program, len(self.changeable), len(points)
         self.known.update(dict.fromkeys(zip(points.tolist(), flips.tolist(), spent.tolist(), strict=True)))
         threshold, extras = np.full(new, self.room / self.unit_costs.max()), np.full((new, count), self.room)
         if gains is not None:
-            order = np.argsort(-gains / self.unit_costs, axis=1)
+            order = self._order(gains)
             ratios = np.take_along_axis(gains / self.unit_costs, order, axis=1)
             bought = (self.unit_costs[order].cumsum(axis=1) <= spent[:, None] * (1 + 1e-9)).sum(axis=1, keepdims=True)
             threshold = np.take_along_axis(ratios, np.clip(bought - [1, 0], 0, count - 1), axis=1).mean(axis=1)
@@ -152,11 +154,12 @@ class CategoricalBall(MarginBall):
         self.totals = program.extended(self.totals, new, start=spent * threshold + extras.sum(axis=1))
         points, flips, spent = map(np.array, zip(*self.known, strict=True))
         rows = self._loss_rows(points, flips, spent, self.totals)
-        gains = self.gains[self._gain_numbers(points, self.signs[points] * self.flips[flips])]
         thresholds = self.thresholds[np.arange(len(points)).repeat(count)] * np.tile(self.unit_costs, len(points))
         return [
             rows,
-            NonNegative(self.extras + thresholds - gains, weight=4 * np.repeat(rows.weight, count)),
+            NonNegative(
+                self.extras + thresholds - self._gains(points, flips), weight=4 * np.repeat(rows.weight, count)
+            ),
             Equal(self.thresholds * spent + self.extras.sum(len(points)) - self.totals),
         ]
 
@@ -176,26 +179,34 @@ class CategoricalBall(MarginBall):
         labels, numbers = self.signs[points] * self.flips[flips], self.numbers[points]
         lowest, highest = (worst[self.changeable] for worst in self.levels.extremes(values))
         worst = np.where(labels[:, None] > 0, lowest, highest)
-        changed = np.argsort(table.order[points, flips], axis=1) < counts[:, None]
+        changed = np.argsort(self._order(table.gains[points, flips]), axis=1) < counts[:, None]
         numbers[:, self.changeable] = np.where(changed, worst, numbers[:, self.changeable])
         sample = self.center.moved(points, masses, signs=labels, coded=self.levels.categories(numbers))
         arguments, coef = table.arguments[points, choices], self.model.coef(values)
         return spend_on_travel(sample, arguments, self.loss, coef, self.costs, unspent, tolerance)
 
+    def _order(self, gains: Vector) -> Indices:
+        return np.argsort(-gains / self.unit_costs, axis=-1)
+
     def _scenarios(self, values: Vector) -> Scenarios:
-        coef, count = self.levels.coef(values), len(self.signs)
-        lowest, highest = (coef[worst[self.changeable]] for worst in self.levels.extremes(values))
-        own = coef[self.numbers[:, self.changeable]][:, None, :]
-        gains = np.where(np.outer(self.signs, self.flips)[:, :, None] > 0, own - lowest, highest - own)
-        order = np.argsort(-gains / self.unit_costs, axis=2)
-        none = np.zeros((*gains.shape[:2], 1))
-        arguments = np.concatenate([none, np.take_along_axis(gains, order, 2).cumsum(axis=2)], axis=2)
-        arguments += (self.model.attack_at(values) - np.outer(self.margins(values), self.flips))[:, :, None]
-        spent = np.concatenate([none, self.unit_costs[order].cumsum(axis=2)], axis=2)
+        coef, levels, count = self.levels.coef(values), self.levels, len(self.signs)
+        lowest, highest = (coef[worst][levels.column_of] for worst in levels.extremes(values))
+        # A level's gain for the label -1, and then for +1.
+        sides = len(coef) * (np.outer(self.signs, self.flips) > 0)
+        gains = np.concatenate([highest - coef, coef - lowest])[sides[:, :, None] + self.own[:, None, :]]
+        arguments = np.empty((*sides.shape, len(self.changeable) + 1))
+        arguments[:, :, 0] = self.model.attack_at(values) - np.outer(self.margins(values), self.flips)
+        if self.has_equal_costs:  # one row of costs then serves all points
+            arguments[:, :, :0:-1], prices = np.sort(gains), np.tile(self.unit_costs, (1, len(self.flips), 1))
+        else:
+            order = self._order(gains)
+            arguments[:, :, 1:], prices = np.take_along_axis(gains, order, 2), self.unit_costs[order]
+        spent = np.concatenate([np.zeros((*prices.shape[:2], 1)), prices.cumsum(axis=2)], axis=2)
         costs = spent ** (1 / self.costs.exponent)
         costs[:, 1:] += self.costs.label
-        spent, arguments, costs = (table.reshape(count, -1) for table in (spent, arguments, costs))
-        return Scenarios(order, spent, arguments, self.loss.value(arguments), costs)
+        arguments = arguments.cumsum(axis=2).reshape(count, -1)
+        spent, costs = (np.broadcast_to(table.reshape(len(table), -1), arguments.shape) for table in (spent, costs))
+        return Scenarios(gains, spent, arguments, self.loss.value(arguments), costs)
 
     def _allocate(self, table: Scenarios, values: Vector) -> Allocation:
         travel = self.loss.lipschitz * self.steepness(self.model.coef(values))

@@ -89,17 +89,20 @@ class LinearModel:
         """
         if self.levels is None:
             return []
-        levels, columns, coef = self.levels, self.levels.coef.terms[0].columns, self.levels.coef(values)
-        present = np.isin(np.arange(len(coef)), np.vstack([levels.numbers(sample) for sample in samples]))
+        levels, columns, coef = self.levels, self.levels.coef.terms[0].columns.tolist(), self.levels.coef(values)
+        present = sum(np.bincount(levels.numbers(sample).ravel(), minlength=len(coef)) for sample in samples) > 0
+        offered = set() if costs is None else set(levels.changeable(costs).tolist())
         shifts, absent = [], []
-        for number in range(len(levels.columns)):
-            own = levels.column_of == number
-            average = dict.fromkeys(columns[own & present].tolist(), 1 / int(np.count_nonzero(own & present)))
-            shifts.append(FlatDirection(dict.fromkeys(columns[own].tolist(), 1.0), average))
-            is_offered = costs is not None and number in levels.changeable(costs)
-            low, high = (coef[own & present].min(), coef[own & present].max()) if is_offered else (-np.inf, np.inf)
-            for level in np.flatnonzero(own & ~present & (coef >= low - 1e-7) & (coef <= high + 1e-7)):
-                move = {int(columns[level]): 1.0}
+        for number, (first, choices) in enumerate(zip(levels.starts.tolist(), levels.choices, strict=True)):
+            own = range(first, first + len(choices))
+            seen = [level for level in own if present[level]]
+            average = dict.fromkeys((columns[level] for level in seen), 1 / len(seen))
+            shifts.append(FlatDirection(dict.fromkeys(columns[own.start : own.stop], 1.0), average))
+            if len(seen) == len(own):
+                continue
+            low, high = (coef[seen].min(), coef[seen].max()) if number in offered else (-np.inf, np.inf)
+            for level in (level for level in own if not present[level] and low - 1e-7 <= coef[level] <= high + 1e-7):
+                move = {columns[level]: 1.0}
                 absent.append(FlatDirection(move, _less(move, average), (low - coef[level], high - coef[level])))
         base = (
             FlatDirection({int(self.intercept.terms[0].columns[0]): 1.0}, {}) if self.intercept.terms else shifts.pop()

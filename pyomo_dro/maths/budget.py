@@ -33,7 +33,9 @@ def spend_budget(losses: Vector, costs: Vector, weights: Vector, budget: float, 
         return Allocation(dear[1] + travel * (budget - dear[2]), rows, dear[0], weights, budget - dear[2])
     while True:
         price = (dear[1] - cheap[1]) / (dear[2] - cheap[2])
-        best = plan((losses - price * costs).argmax(axis=1))
+        choices, undecided = cheap[0].copy(), np.flatnonzero(dear[0] != cheap[0])  # the others are best in between too
+        choices[undecided] = (losses[undecided] - price * costs[undecided]).argmax(axis=1)
+        best = plan(choices)
         value = best[1] + price * (budget - best[2])
         if not cheap[2] < best[2] < dear[2] or value <= cheap[1] + price * (budget - cheap[2]) + 1e-14 * abs(value):
             break

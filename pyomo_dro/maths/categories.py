@@ -26,11 +26,11 @@ class Categories:
     def read(table: Any) -> Categories:
         """From a frame, a mapping of columns, one named series, or an array."""
         if tables.is_frame(table):
-            columns = {name: series.to_list() for name, series in tables.frame_columns(table, "categories").items()}
+            columns: dict[Hashable, Any] = tables.frame_columns(table, "categories")
         elif isinstance(table, dict):
-            columns = {name: list(values) for name, values in table.items()}
+            columns = {name: values if hasattr(values, "__len__") else list(values) for name, values in table.items()}
         elif getattr(table, "name", None) not in (None, ""):
-            columns = {table.name: list(table)}
+            columns = {table.name: table}
         else:
             array = np.array(table, dtype=object)
             if array.ndim not in (1, 2):
@@ -47,7 +47,7 @@ class Categories:
 
     def levels(self) -> list[tuple[Hashable, Hashable]]:
         """The ``(column, level)`` pairs that occur."""
-        used = [np.unique(codes) for codes in self.codes.T]
+        used = [np.flatnonzero(np.bincount(codes)).tolist() for codes in self.codes.T]
         return [(column, self.choices[k][code]) for k, column in enumerate(self.columns) for code in used[k]]
 
     def values(self) -> NDArray[np.object_]:
@@ -58,6 +58,8 @@ class Categories:
 
     def recoded(self, columns: tables.Names, choices: tuple[tuple[Hashable, ...], ...], owner: str) -> Categories:
         """The same rows in the coding of `owner`, which must have the same columns and every level that occurs."""
+        if (columns, choices) == (self.columns, self.choices):
+            return replace(self, columns=columns, choices=choices)
         for column in set(columns).symmetric_difference(self.columns):
             lacking = "the data" if column in columns else owner
             raise ValueError(f"{lacking} lacks the categorical column {column!r}.")
@@ -79,7 +81,11 @@ def level_of(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _encode(name: Hashable, values: list[Any]) -> tuple[tuple[Hashable, ...], list[int]]:
+def _encode(name: Hashable, column: Any) -> tuple[tuple[Hashable, ...], Indices]:
+    native, rows = column.to_native() if hasattr(column, "to_native") else column, slice(None)
+    if hasattr(native, "iloc") and native.dtype.kind in "OU" and native.dtype != object:
+        rows, column = native.array.factorize(use_na_sentinel=False)  # pandas is slow to spell out every row
+    values = column.to_list() if hasattr(column, "to_list") else list(column)
     if isinstance(name, tuple) or any(issubclass(kind, tuple | list | dict) for kind in set(map(type, values))):
         raise TypeError(
             f"The categorical column {name!r} must have a plain name and plain levels, not tuples or lists."
@@ -88,7 +94,7 @@ def _encode(name: Hashable, values: list[Any]) -> tuple[tuple[Hashable, ...], li
     choices = sorted(set(spelled.values()), key=_sort_key)
     position = {level: code for code, level in enumerate(choices)}
     codes = {value: position[level] for value, level in spelled.items()}
-    return tuple(choices), [codes[value] for value in values]
+    return tuple(choices), np.array([codes[value] for value in values], np.intp)[rows]
 
 
 def _sort_key(level: Any) -> tuple[int, Any]:

@@ -24,14 +24,15 @@ def split_frame(
             raise ValueError(f"The frame has no column {name!r}.")
     features = [name for name in columns if name not in (target, weight_column)]
     if listed is None:
-        listed = [name for name in features if not columns[name].dtype.is_numeric()]
+        dtypes = {name: columns[name].dtype for name in features}
+        listed = [name for name in features if not dtypes[name].is_numeric()]
         for name in listed:
-            if columns[name].dtype.is_temporal():
+            if dtypes[name].is_temporal():
                 raise TypeError(f"The column {name!r} holds times. Convert it to numbers, or list it in `categorical`.")
     positions = [k for k, name in enumerate(columns) if name in features and name not in listed]
     return {
         "X": nw.from_native(frame, eager_only=True)[:, positions].to_native() if positions else None,
         "y": None if target is None else columns[target].to_native(),
-        "categories": {name: columns[name].to_list() for name in features if name in listed} or None,
+        "categories": {name: columns[name] for name in features if name in listed} or None,
         "weights": weights if weight_column is None else columns[weight_column].to_native(),
     }

@@ -9,7 +9,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from pyomo_dro.arrays import Indices, Matrix, Vector, scale_rows, stack_rows
+from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse, scale_rows, stack_rows
+
+FEW_ROWS = 4
+"""Up to here, a sum per row is quicker than building a sparse matrix."""
 
 
 class Term(NamedTuple):
@@ -149,6 +152,9 @@ class Affine:
                     terms.append(Term(term.columns, matrix, None, term.scale))
                 else:
                     terms.append(Term(term.columns, scale_rows(matrix.T, term.scales(self.size)).T))
+            elif term.matrix is None and not is_sparse(matrix) and 0 < len(matrix) <= FEW_ROWS:
+                rows, scaled = term.rows(self.size), matrix * term.scale
+                terms.append(Term(term.columns, np.array([np.bincount(rows, r, len(term.columns)) for r in scaled])))
             else:
                 terms.append(Term(term.columns, matrix @ term.coefficients(self.size)))
         constant = matrix @ np.broadcast_to(self.constant, self.size) if np.any(self.constant) else 0.0
@@ -159,13 +165,10 @@ class Affine:
 
     def sum(self, groups: int = 1) -> Affine:
         """The sum of all rows, or of each of `groups` equal runs of rows."""
-        run = np.ones((1, self.size // groups))
-        return self.premultiplied(run if groups == 1 else sp.kron(sp.eye_array(groups), run, format="csr"))
-
-    def merged(self) -> Affine:
-        """The same functions as one matrix, so that selecting rows from them takes a single index."""
-        columns = np.unique(np.concatenate([term.columns for term in self.terms]))
-        return Affine(self.size, [Term(columns, self.to_sparse(int(columns[-1]) + 1)[:, columns])], self.constant)
+        if groups == 1:
+            return self.premultiplied(np.ones((1, self.size)))
+        runs = (np.ones(self.size), np.arange(self.size), self.size // groups * np.arange(groups + 1))
+        return self.premultiplied(sp.csr_array(runs, (groups, self.size)))
 
     def constants(self) -> Vector:
         return np.broadcast_to(self.constant, self.size)

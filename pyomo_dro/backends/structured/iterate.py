@@ -94,15 +94,16 @@ class Iterate:
         self.layout.nodes.carry_back(descent)
         return -descent[self.variables]
 
-    def duals(self) -> dict[Constraint, Vector]:
+    def duals(self, x: Vector, dual: Vector) -> dict[Constraint, Vector]:
+        """By family, from this iterate's arrays or an earlier one's."""
         layout, scale = self.layout, self.scale
-        duals = {f: -scale * self.x[own] for f, own in zip(layout.equalities, layout.multipliers, strict=True)}
+        duals = {f: -scale * x[own] for f, own in zip(layout.equalities, layout.multipliers, strict=True)}
         for row_set, span in zip(layout.row_sets, layout.spans, strict=True):
             if isinstance(row_set.family, NonNegative):
-                duals[row_set.family] = scale * self.dual[span]
+                duals[row_set.family] = scale * dual[span]
         for family, span in self.cones.placed:
-            dual = self.dual[span].reshape(family.size, -1)
-            duals[family] = scale * np.concatenate([dual[:, 0], dual[:, 1:].ravel()])
+            by_cone = dual[span].reshape(family.size, -1)
+            duals[family] = scale * np.concatenate([by_cone[:, 0], by_cone[:, 1:].ravel()])
         return duals
 
     def advance(self, least_gap: float, refine: bool) -> Vector:

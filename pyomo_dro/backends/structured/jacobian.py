@@ -7,7 +7,6 @@ arguments of a convex function. An entry's key is ``4 * node + part``, and a row
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.backends.structured.compiled import Positions, kernel
@@ -35,14 +34,37 @@ class Jacobian(NamedTuple):
         count = sum(len(piece.rows) for piece in pieces)
         if max(count, len(node_of)) >= MOST_ENTRIES:
             raise UnsupportedModelError(f"The structured back end takes up to {MOST_ENTRIES:,} coefficients.")
-        rows, keys, coefficients, first = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count), 0
+        rows, keys, coefficients, first = np.empty(count, np.uint32), np.empty(count, np.uint32), np.empty(count), 0
         for piece in pieces:
             span = slice(first, first := first + len(piece.rows))
             rows[span], keys[span] = piece.rows, 4 * node_of[piece.unknowns] + piece.part
             coefficients[span] = piece.coefficients
-        matrix = sp.csr_array((coefficients, (rows, keys)), (row_count, 4 * len(node_of)))
-        matrix.eliminate_zeros()
-        return Jacobian(matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data)
+        kept = np.count_nonzero(coefficients)
+        jacobian = Jacobian(np.zeros(row_count + 2, np.uint32), np.empty(kept, np.uint32), np.empty(kept))
+        _sort(rows, keys, coefficients, *jacobian)
+        return jacobian._replace(starts=jacobian.starts[:-1])
+
+
+@kernel
+def _sort(
+    rows: Positions, given: Positions, values: Vector, starts: Positions, keys: Positions, ordered: Vector
+) -> None:
+    """Count the rows' entries, and insert each in its place. Rows are short. Equal keys need not be summed."""
+    for entry in range(len(rows)):
+        starts[rows[entry] + 2] += values[entry] != 0
+    for row in range(2, len(starts)):
+        starts[row] += starts[row - 1]
+    for entry in range(len(rows)):
+        if values[entry] != 0:
+            place = starts[rows[entry] + 1]
+            keys[place], ordered[place], starts[rows[entry] + 1] = given[entry], values[entry], place + 1
+    for row in range(len(starts) - 2):
+        for entry in range(starts[row] + 1, starts[row + 1]):
+            hole, key, value = entry, keys[entry], ordered[entry]
+            while hole > starts[row] and keys[hole - 1] > key:
+                keys[hole], ordered[hole] = keys[hole - 1], ordered[hole - 1]
+                hole -= 1
+            keys[hole], ordered[hole] = key, value
 
 
 @kernel

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Hashable
 
 import numpy as np
-import scipy.sparse as sp
 
 from pyomo_dro.arrays import Indices, Matrix, Vector, is_mostly_empty, is_sparse, to_dense
 from pyomo_dro.backends.structured.functions import row_sets
@@ -51,7 +50,7 @@ class Layout:
         self._short = {key for key, term in self._matrices.items() if _has_short_rows(term.matrix)}
         self._groups: dict[int, Indices] = {}
         self._stand_ins: dict[tuple[int, int], Indices] = {}
-        self._choose_variables()
+        self._choose_variables(curved)
         self._size, self._rows, self.cone_unknowns = self.program.size, 0, np.empty(0, np.intp)
         self._atoms: list[Atoms] = []
         self._entries: list[Entries] = []
@@ -80,22 +79,21 @@ class Layout:
         """For each variable that is not local, a change that moves some row by about 1, and at most 1."""
         units = np.ones(self.program.size)
         for columns, matrix, _, _ in self._matrices.values():
-            rows = abs(matrix[:: matrix.shape[0] // 200 + 1])  # type: ignore[index,union-attr]
-            largest = to_dense(rows.max(axis=0)).ravel() if rows.shape[0] else 0.0
-            units[columns] = np.minimum(units[columns], 1 / np.maximum(largest, 1.0))
+            units[columns] = np.minimum(units[columns], 1 / np.maximum(_largest_entries(matrix), 1.0))
         for group in self.program.local_groups:
             units[group] = 0.0
         return units
 
-    def _choose_variables(self) -> None:
+    def _choose_variables(self, curved: list[Affine]) -> None:
         program = self.program
         long = [term for key, term in self._matrices.items() if key not in self._short]
-        wide = sorted((term for term in long if 2 * term.source_size < len(term.columns)), key=lambda t: -t.source_size)
-        if wide:  # not the columns of tall data, though a few sums run over them
-            in_tall = np.zeros(program.size, bool)
-            for term in self._matrices.values():
-                in_tall[term.columns] |= term.source_size > len(term.columns)
-            wide = [term for term in wide if not in_tall[term.columns].any()]
+        wide = sorted((term for term in long if 2 * term.source_size + 40 < len(term.columns)), key=lambda t: -t.source_size)
+        if wide:  # not variables that many rows share, though a few sums run over them
+            is_shared = np.zeros(program.size, bool)
+            for part in curved:
+                for term in part.terms:
+                    is_shared[term.columns] |= part.size > 2 * len(term.columns)
+            wide = [term for term in wide if not is_shared[term.columns].any()]
         candidates = sorted(program.local_groups, key=lambda columns: -len(columns)) + [term.columns for term in wide]
         taken = np.zeros(program.size, bool)
         for number, columns in enumerate(candidates):
@@ -190,7 +188,9 @@ class Layout:
         """Whether each equality has pivots of its own, so that the multipliers can be eliminated after them."""
         if not pairs or any(multipliers.max(initial=0) > own[-1] for _, multipliers, _ in pairs):
             return False
-        unknowns, multipliers, coefficients = map(np.concatenate, zip(*(np.broadcast_arrays(*p) for p in pairs)))
+        unknowns, multipliers, coefficients = map(
+            np.concatenate, zip(*(np.broadcast_arrays(*p) for p in pairs), strict=True)
+        )
         chosen = (unknowns < self.program.size) & self._is_pivot.take(unknowns, mode="clip") & (coefficients != 0)
         has_pivots = np.bincount(multipliers[chosen] - own[0], minlength=len(own)).all()
         return bool(has_pivots and np.bincount(unknowns[chosen]).max() == 1)
@@ -235,13 +235,26 @@ def _key(term: Term) -> tuple[int, int]:
     return id(term.columns), id(term.matrix)
 
 
+def _largest_entries(matrix: Matrix) -> Vector:
+    """By column; of a dense matrix, in a sample of its rows."""
+    if not is_sparse(matrix):
+        return np.asarray(np.abs(matrix[:: len(matrix) // 200 + 1]).max(axis=0, initial=0.0))
+    largest, rows = np.zeros(matrix.shape[1]), matrix.tocsr()
+    np.maximum.at(largest, rows.indices, np.abs(rows.data))
+    return largest
+
+
 def _has_short_rows(matrix: Matrix) -> bool:
     return is_sparse(matrix) and np.diff(matrix.tocsr().indptr).max(initial=0) <= SHORT_ROW
 
 
 def _written_out(term: Term, size: int) -> tuple[Indices, Indices, Vector]:
-    matrix = term.matrix.tocsr() if is_sparse(term.matrix) else sp.csr_array(term.matrix)  # type: ignore[union-attr]
+    matrix: Matrix = term.matrix
     chosen = term.rows(size)
+    if not is_sparse(matrix):
+        rows, places = np.nonzero(picked := matrix[chosen])
+        return rows, term.columns[places], picked[rows, places] * term.scales(size)[rows]
+    matrix = matrix.tocsr()
     counts = np.diff(matrix.indptr)[chosen]
     rows = np.arange(size).repeat(counts)
     entries = np.arange(len(rows)) + (matrix.indptr[chosen] - counts.cumsum() + counts)[rows]

@@ -40,7 +40,7 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
 def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERATIONS) -> Outcome:
     offset = float(point.program.objective.constants()[0])
     best, best_error, last_gain = Outcome(Status.STALLED), math.inf, 0
-    drift, restart = 0.0, request.restart
+    drift, restart, best_point = 0.0, request.restart, None
     if request.verbose:
         print(f"{'iteration':>12} {'objective':>16} {'lower bound':>16} {'infeasibility':>14}")
     for iteration in range(most_iterations):
@@ -67,7 +67,7 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
             print(f"{iteration + 1:>12} {objective:>16.9g} {lower:>16.9g} {point.infeasibility:>14.2e}")
         if error < best_error or best_error > NEAR:
             last_gain = iteration if error < 0.9 * best_error or best_error > NEAR else last_gain
-            best_error, best.values, best.duals, best.lower_bound = error, point.values(), point.duals(), lower
+            best_error, best_point, best.lower_bound = error, (point.x, point.dual.copy()), lower
         best.iterations = iteration + 1
         if error <= request.gap and lower > -math.inf:
             best.status = Status.OPTIMAL
@@ -76,6 +76,8 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
             return Outcome(verdict, iterations=iteration + 1)
         if iteration - last_gain >= PATIENCE:
             break
+    if best_point is not None:
+        best.values, best.duals = best_point[0][point.variables], point.duals(*best_point)
     return best
 
 

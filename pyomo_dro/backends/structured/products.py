@@ -54,7 +54,7 @@ class Product:
 
 
 def chunks(rows: int, columns: int) -> list[slice]:
-    step = max(CHUNK_ENTRIES // max(columns, 1), 4 * columns)
+    step = math.ceil(rows / max(rows // max(CHUNK_ENTRIES // max(columns, 1), 4 * columns), 1)) or 1
     return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
 
