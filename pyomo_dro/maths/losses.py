@@ -63,10 +63,10 @@ class LogLoss(MarginLoss):
         return self.expansion(t)[2]
 
     def expansion(self, t: Vector) -> tuple[Vector, Vector, Vector]:
-        # Only exp and log, which NumPy vectorises; log1p and where take several times as long.
-        small, below = np.exp(-np.abs(t)), np.minimum(t, 0)
+        small = np.exp(-np.abs(t))  # one exp and one log: they take most of the time, and log1p twice as long
         larger = 1 / (1 + small)
-        return t - below - np.log(larger), np.exp(below) * larger, small * larger * larger
+        smaller = small * larger
+        return np.maximum(t, 0) - np.log(larger), np.where(t > 0, larger, smaller), smaller * larger
 
     def conjugate(self, slope: Vector) -> Vector:
         return np.asarray(xlogy(slope, slope) + xlogy(1 - slope, 1 - slope))

@@ -27,7 +27,7 @@ def by_column(given: Any, columns: Sequence[Hashable], name: str, check: Callabl
             raise ValueError(f"{name} {fault}.")
         entries = [given[column] for column in columns]
     elif isinstance(given, tuple | list | np.ndarray):
-        entries = list(given)
+        entries = given.tolist() if isinstance(given, np.ndarray) else list(given)
         if len(entries) != len(columns):
             raise ValueError(f"{name} has {len(entries)} entries, but there are {len(columns)} columns.")
     else:
@@ -39,7 +39,7 @@ def snapshot(given: Any) -> Any:
     """A private copy of a `by_column` argument. Parameters stay live."""
     if hasattr(given, "is_indexed") or isinstance(given, str) or not isinstance(given, Iterable):
         return given
-    return dict(given.items()) if hasattr(given, "items") else tuple(given)
+    return dict(given.items()) if hasattr(given, "items") else tuple(given.tolist() if isinstance(given, np.ndarray) else given)
 
 
 @dataclass(frozen=True)

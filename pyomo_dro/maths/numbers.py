@@ -9,6 +9,8 @@ import numpy as np
 
 def current(number: Any, name: str) -> float:
     """The number's value now. A mutable parameter gives it when called."""
+    if type(number) is float and number == number:  # the usual case, and there may be one for each column
+        return number
     if hasattr(number, "is_fixed") and not number.is_fixed():
         raise TypeError(f"{name} must be a number or a Param, but {number} depends on a variable.")
     value = number() if callable(number) else number

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.backends.structured.compiled import Positions, Table, kernel
 from pyomo_dro.backends.structured.rows import DUAL, DUAL_STEP, SCRATCH, SHARE, SLACK, SLACK_STEP, VALUE, starting_dual
 from pyomo_dro.program import SecondOrder
 
@@ -71,7 +71,7 @@ def _add_stiffness(axis: Vector, ratio: float, point: Vector, total: Vector) -> 
 
 
 @kernel
-def _weigh(state: Vector, starts: Positions, scaling: Vector, sizes: Vector, weights: Vector) -> None:
+def _weigh(state: Table, starts: Positions, scaling: Table, sizes: Table, weights: Table) -> None:
     for cone in range(len(sizes)):
         first, end = starts[cone], starts[cone + 1]
         slack, dual, own = state[SLACK, first:end], state[DUAL, first:end], slice(first - starts[0], end - starts[0])
@@ -95,7 +95,7 @@ def _weigh(state: Vector, starts: Positions, scaling: Vector, sizes: Vector, wei
 
 
 @kernel
-def _begin_step(state: Vector, starts: Positions, scaling: Vector, sizes: Vector, target: float, trust: float) -> None:
+def _begin_step(state: Table, starts: Positions, scaling: Table, sizes: Table, target: float, trust: float) -> None:
     for cone in range(len(sizes)):
         first, end, ratio = starts[cone], starts[cone + 1], sizes[cone, 1] / sizes[cone, 0]
         slack_step, pull = state[SLACK_STEP, first:end], state[DUAL_STEP, first:end]
@@ -118,7 +118,7 @@ def _begin_step(state: Vector, starts: Positions, scaling: Vector, sizes: Vector
 
 
 @kernel
-def _extend_step(state: Vector, starts: Positions, scaling: Vector, sizes: Vector) -> float:
+def _extend_step(state: Table, starts: Positions, scaling: Table, sizes: Table) -> float:
     fastest = 0.0
     for cone in range(len(sizes)):
         first, end, ratio = starts[cone], starts[cone + 1], sizes[cone, 1] / sizes[cone, 0]

@@ -7,16 +7,13 @@ the dense matrix, of which ``half + half.T`` is the whole.
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.backends.structured.compiled import Flags, Links, Positions, Signs, Table, kernel
 from pyomo_dro.backends.structured.jacobian import Jacobian
 
 MOST_FILL = 32
 """Times the Jacobian's entries. More means that a group of pivots is not local after all."""
-Flags = NDArray[np.bool_]
-Links = NDArray[np.int32]
 
 
 class FillError(Exception):
@@ -27,7 +24,7 @@ class FillError(Exception):
 class Elimination:
     """`signs` has the sign of each pivot's diagonal entry. The first `sparse` nodes are the pivots, then the atoms."""
 
-    def __init__(self, jacobian: Jacobian, signs: NDArray[np.int8], sparse: int, nodes: int) -> None:
+    def __init__(self, jacobian: Jacobian, signs: Signs, sparse: int, nodes: int) -> None:
         self.jacobian, self.signs = jacobian, signs
         self.starts, self.visit_starts = np.zeros((2, sparse + 1), np.uint32)
         self.long = np.zeros(len(signs), bool)
@@ -35,7 +32,7 @@ class Elimination:
         entries, vectors = len(jacobian.keys), len(jacobian.starts) + len(signs)
         room = 2 * entries + 1000
         while True:
-            index, visits = np.empty(room, np.uint32), np.empty((room, 2), np.uint32)
+            index, visits = np.empty(room, np.uint32), np.empty(2 * room, np.uint32)
             lists = np.full(sparse, -1, np.int32), *np.empty((2, vectors), np.int32), np.full(nodes, -1, np.int32)
             found = self.starts, index, self.visit_starts, visits, self.long
             overflow = _analyse(jacobian.starts, jacobian.keys, *found, *lists)
@@ -44,7 +41,7 @@ class Elimination:
             if room > MOST_FILL * entries + 1_000_000:
                 raise FillError(overflow)
             room *= 4
-        self.index, self.visits = index[: self.starts[-1]].copy(), visits[: self.visit_starts[-1]].copy()
+        self.index, self.visits = index[: self.starts[-1]].copy(), visits[: 2 * self.visit_starts[-1]].copy()
         self.values, self.work = np.empty(len(self.index)), np.zeros(nodes)
         self.columns = self.starts, self.index, self.values
         self.diagonal = np.empty(sparse)
@@ -101,7 +98,7 @@ def _analyse(
                 )
             if max(seen + 1, filled + end - entry) > len(index):
                 return node
-            visits[seen, 0], visits[seen, 1] = vector, entry
+            visits[2 * seen], visits[2 * seen + 1] = vector, entry
             seen += 1
             for later in range(entry + 1, end):
                 other = source[later] >> shift
@@ -138,44 +135,45 @@ def _assemble(
     row_starts: Positions,
     keys: Positions,
     coefficients: Vector,
-    weights: Vector,
+    weights: Table,
     starts: Positions,
     index: Positions,
     values: Vector,
     visit_starts: Positions,
     visits: Positions,
     long: Flags,
-    signs: NDArray[np.int8],
+    signs: Signs,
     diagonal: Vector,
     work: Vector,
-    half: Vector,
+    half: Table,
 ) -> None:
     rows, pivots, sparse = len(weights), len(long), len(diagonal)
+    unsigned = np.uint32  # such an index needs no test for a negative number
     for row in range(rows):
-        for entry in range(row_starts[row], row_starts[row + 1]):
-            place = (keys[entry] >> 2) - sparse
-            if place >= 0:
-                part, factor = keys[entry] & 3, coefficients[entry]
+        end = row_starts[row + 1]
+        for entry in range(row_starts[row], end):
+            if keys[entry] >> 2 >= sparse:
+                place, part, factor = unsigned((keys[entry] >> 2) - sparse), keys[entry] & 3, coefficients[entry]
                 half[place, place] += 0.5 * factor * factor * weights[row, 2 * part + (part >> 1)]
-                for later in range(entry + 1, row_starts[row + 1]):
+                for later in range(unsigned(entry + 1), end):
                     second = keys[later] & 3
                     weight = weights[row, part + second + ((part | second) >> 1)]
-                    half[place, (keys[later] >> 2) - sparse] += factor * coefficients[later] * weight
+                    half[place, unsigned((keys[later] >> 2) - sparse)] += factor * coefficients[later] * weight
     for node in range(sparse):
         own, gross = 0.0, 0.0
         for visit in range(visit_starts[node], visit_starts[node + 1]):
-            vector, first = visits[visit, 0], visits[visit, 1]
+            vector, first = visits[2 * visit], visits[2 * visit + 1]
             if vector < rows:
                 part, factor = keys[first] & 3, coefficients[first]
                 square = factor * factor * weights[vector, 2 * part + (part >> 1)]
-                for later in range(first + 1, row_starts[vector + 1]):
+                for later in range(unsigned(first + 1), row_starts[vector + 1]):
                     second = keys[later] & 3
                     weight = weights[vector, part + second + ((part | second) >> 1)]
                     work[keys[later] >> 2] += factor * coefficients[later] * weight
             else:
                 factor = diagonal[vector - rows] * values[first]
                 square = factor * values[first]
-                for later in range(first + 1, starts[vector - rows + 1]):
+                for later in range(unsigned(first + 1), starts[vector - rows + 1]):
                     work[index[later]] += factor * values[later]
             own, gross = own + square, gross + abs(square)
         own, work[node] = own + 2 * work[node], 0.0
@@ -188,12 +186,11 @@ def _assemble(
         diagonal[node] = -signs[node] / max(signs[node] * own, 1e-14 * gross if gross else 1e-8)
         if not long[node]:
             for entry in range(starts[node], starts[node + 1]):
-                place = index[entry] - sparse
-                if place >= 0:
-                    factor = diagonal[node] * values[entry]
+                if index[entry] >= sparse:
+                    place, factor = unsigned(index[entry] - sparse), diagonal[node] * values[entry]
                     half[place, place] += 0.5 * factor * values[entry]
-                    for later in range(entry + 1, starts[node + 1]):
-                        half[place, index[later] - sparse] += factor * values[later]
+                    for later in range(unsigned(entry + 1), starts[node + 1]):
+                        half[place, unsigned(index[later] - sparse)] += factor * values[later]
 
 
 @kernel

@@ -1,7 +1,7 @@
 """A primal-dual point, and Mehrotra's predictor-corrector step from it.
 
 The central path is weighted: each row keeps the `share` of the gap that it starts with. A row that carries a
-probability of 1/N thus counts 1/N as much as a norm's cone, and the iterations hardly grow with N.
+probability of 1/N thus counts far less than a norm's cone, and the iterations hardly grow with N.
 """
 
 from __future__ import annotations
@@ -19,6 +19,8 @@ from pyomo_dro.backends.structured.newton import NewtonSystem
 from pyomo_dro.program import Constraint, NonNegative
 
 TO_BOUNDARY = 0.99
+HEAVIEST = 300
+"""A lone row counts as at most this many rows of data. A heavier one bends the path across many of their kinks."""
 
 
 class Iterate:
@@ -53,6 +55,9 @@ class Iterate:
             self.dual[span] = rows.starting_dual(row_set.family.weight, self.slack[span])
         np.multiply(self.slack, self.dual, out=self.share)
         self.cones.start()
+        largest = max((family.size for family in self.layout.named_families), default=1)
+        for family, span in zip(self.layout.named_families, self.layout.named_spans.values(), strict=True):
+            self.share[span] *= min(1.0, HEAVIEST * family.size / largest)
         self.settle()
 
     def settle(self) -> None:
@@ -114,7 +119,7 @@ class Iterate:
         reach = 1 / max(1.0, *self._direction(0.0, 0.0)[1:])
         gap = rows.gap_after(self.state, reach)
         # The gap must not close ahead of the infeasibility, or the iterates stick to the boundary.
-        aim = min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility, least_gap))
+        aim = max(least_gap, min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility)))
         direction, fastest, fastest_strict = self._direction(aim / self.total_share, reach)
         if refine:  # solve again for what rounding left of the Newton equations
             right = self._right_side()

@@ -4,12 +4,14 @@ A row has up to three parts, which are linear in the nodes: part 0 counts as it 
 arguments of a convex function. An entry's key is ``4 * node + part``, and a row's entries are sorted by key.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
 from pyomo_dro.arrays import Indices, Vector
-from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.backends.structured.compiled import Positions, Table, kernel
 from pyomo_dro.errors import UnsupportedModelError
 
 MOST_ENTRIES = 2**29
@@ -68,7 +70,7 @@ def _sort(
 
 
 @kernel
-def evaluate(starts: Positions, keys: Positions, coefficients: Vector, x: Vector, parts: Vector) -> None:
+def evaluate(starts: Positions, keys: Positions, coefficients: Vector, x: Vector, parts: Table) -> None:
     """Add the first rows' parts at `x` to ``parts[part, row]``."""
     for row in range(parts.shape[1]):
         for entry in range(starts[row], starts[row + 1]):
@@ -77,7 +79,7 @@ def evaluate(starts: Positions, keys: Positions, coefficients: Vector, x: Vector
 
 @kernel
 def find_slopes(
-    starts: Positions, keys: Positions, coefficients: Vector, gradient: Vector, step: Vector, slopes: Vector
+    starts: Positions, keys: Positions, coefficients: Vector, gradient: Table, step: Vector, slopes: Vector
 ) -> None:
     """The first rows' derivatives along `step`. `gradient` is that of their functions, by argument and row."""
     for row in range(len(slopes)):
@@ -90,7 +92,7 @@ def find_slopes(
 
 @kernel
 def subtract_gradients(
-    starts: Positions, keys: Positions, coefficients: Vector, gradient: Vector, duals: Vector, total: Vector
+    starts: Positions, keys: Positions, coefficients: Vector, gradient: Table, duals: Vector, total: Vector
 ) -> None:
     """Take the first rows' gradients, times their `duals`, from `total`."""
     for row in range(len(duals)):
@@ -102,7 +104,7 @@ def subtract_gradients(
 
 @kernel
 def subtract_forms(
-    starts: Positions, keys: Positions, coefficients: Vector, weights: Vector, x: Vector, total: Vector
+    starts: Positions, keys: Positions, coefficients: Vector, weights: Table, x: Vector, total: Vector
 ) -> None:
     """Take ``J' W J x`` from `total`. Each row of `weights` is a triangle of W: 00, 01, 11 and perhaps 02, 12, 22."""
     for row in range(len(weights)):

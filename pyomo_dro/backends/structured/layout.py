@@ -58,9 +58,8 @@ class Layout:
         """By part and rows."""
         self.spans = [self._add_rows(rows.sign, rows.linear, *rows.arguments) for rows in self.row_sets]
         self.cone_spans = [self._add_cones(family) for family in self.cones]
-        self.named_spans = _named(
-            [*(rows.family for rows in self.row_sets), *self.cones], self.spans + self.cone_spans, bounds
-        )
+        self.named_families = [*(rows.family for rows in self.row_sets), *self.cones]
+        self.named_spans = _named(self.named_families, self.spans + self.cone_spans, bounds)
         self.squares = self._add_rows(1.0, program.squares)
         multipliers = [self._add_equalities(family) for family in self.equalities]
         self.pivots = dict(sorted(self._groups.items(), key=lambda group: self._turn(*group)))

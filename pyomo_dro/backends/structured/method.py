@@ -30,20 +30,20 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
     with np.errstate(all="ignore"):  # the method itself notices a step that is not finite
         saved = None if request.restart is None else request.restart.take()
         if saved is not None and resume(point, saved):
-            outcome = converge(point, request, WARM_ITERATIONS)
+            outcome = converge(point, request, warm=True)
             if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
                 return outcome
         point.start()
         return converge(point, request)
 
 
-def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERATIONS) -> Outcome:
+def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
     offset = float(point.program.objective.constants()[0])
     best, best_error, last_gain = Outcome(Status.STALLED), math.inf, 0
     drift, restart, best_point = 0.0, request.restart, None
     if request.verbose:
         print(f"{'iteration':>12} {'objective':>16} {'lower bound':>16} {'infeasibility':>14}")
-    for iteration in range(most_iterations):
+    for iteration in range(WARM_ITERATIONS if warm else MAX_ITERATIONS):
         if request.seconds_left == 0:
             best.status = Status.TIME_LIMIT
             break
@@ -52,6 +52,8 @@ def converge(point: Iterate, request: Request, most_iterations: int = MAX_ITERAT
         unit = max(min(1.0, 1 / point.scale), size)
         # The gap waits for a lagging dual residual, which may also be the fault of rounding.
         least_gap = max(0.05 * request.gap * unit, min(0.03 * drift, 0.5 * point.gap))
+        if warm and iteration == 0 and restart is not None:  # else each restart would be nearer to the boundary
+            least_gap = max(least_gap, restart.finest / 2 * unit)
         direction = point.advance(least_gap, refine=drift > point.gap)
         error, drift, lower = (point.gap + point.infeasibility) / unit, 0.0, -math.inf
         if not math.isfinite(error + point.objective):

@@ -8,12 +8,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 from threadpoolctl import ThreadpoolController
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.compiled import kernel
+from pyomo_dro.backends.structured.compiled import Signs, Table, kernel
 from pyomo_dro.backends.structured.elimination import Elimination
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.backends.structured.products import Product, add_dense_entries, chunks, half_of_squares
@@ -50,7 +49,7 @@ class NewtonSystem:
             for rows in chunks(product.matrix.shape[0], size) if partners else ():
                 coupled = np.zeros((rows.stop - rows.start, size))
                 for partner in partners:
-                    partner.add_rows(columns, product.atoms.start + np.arange(rows.start, rows.stop), coupled)
+                    partner.add_rows(columns, product.nodes(rows), coupled)
                 used = np.flatnonzero(coupled.any(axis=0))
                 span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
                 half[product.places, span] += product.matrix[rows].T @ coupled[:, span]
@@ -82,7 +81,7 @@ def _blas() -> Any:
 
 
 @kernel
-def _equilibrate(half: Vector, signs: NDArray[np.int8], units: Vector) -> None:
+def _equilibrate(half: Table, signs: Signs, units: Vector) -> None:
     """Turn `half` into the whole matrix, scaled by `units` on both sides to a diagonal of ones, and regularised."""
     size = len(units)
     for row in range(size):

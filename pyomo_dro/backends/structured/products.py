@@ -8,12 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from pyomo_dro.arrays import Indices, Matrix, Vector, is_sparse
-from pyomo_dro.backends.structured.compiled import Positions, kernel
+from pyomo_dro.backends.structured.compiled import FixedTable, FixedVector, Positions, Table, kernel
 from pyomo_dro.backends.structured.elimination import Elimination
 
 CHUNK_ENTRIES = 60_000
-Packed = tuple[Vector, Positions, Positions, int]
-"""A matrix's entries, its rows' starts if it is sparse, its columns' places, and the first if they form a run."""
 
 
 class Product:
@@ -23,34 +21,34 @@ class Product:
         self.atoms = atoms
         self.places: Indices | slice = places
         if is_sparse(matrix):
-            self.matrix = sp.csr_array((matrix.data, places[matrix.indices], matrix.indptr), (matrix.shape[0], dense))
-            self.places, entries = slice(0, dense), matrix.data.view()
-            where = matrix.indptr.astype(np.uint32), self.matrix.indices.astype(np.uint32), -1
+            entries, columns = np.ascontiguousarray(matrix.data, float), places[matrix.indices]
+            self.matrix, self.places = sp.csr_array((entries, columns, matrix.indptr), (matrix.shape[0], dense)), slice(0, dense)
+            self.packed = entries, matrix.indptr.astype(np.uint32), columns.astype(np.uint32), -1
         else:
-            self.matrix, first = np.ascontiguousarray(matrix), int(places[0])
+            self.matrix, first = np.ascontiguousarray(matrix, float), int(places[0])
             is_run = np.array_equal(places, np.arange(first, first + len(places)))
-            self.places, entries = slice(first, first + len(places)) if is_run else places, self.matrix.reshape(-1)
-            where = np.empty(0, np.uint32), places.astype(np.uint32), first if is_run else -1
-        entries.flags.writeable = False  # one type for the kernels
-        self.packed: Packed = (entries, *where)
+            self.places = slice(first, first + len(places)) if is_run else places
+            self.packed = self.matrix.reshape(-1), np.empty(0, np.uint32), places.astype(np.uint32), first if is_run else -1
         self.transposed = self.matrix.T
         self.square = (self.places, self.places) if isinstance(self.places, slice) else np.ix_(places, places)
 
     def add_squares(self, columns: Elimination, half: Vector) -> None:
         """Carry the atoms' diagonal, and their couplings to dense nodes, through the matrix."""
-        first, sparse = self.atoms.start, len(columns.diagonal)
-        weights = columns.diagonal[self.atoms]
+        weights, dense = columns.diagonal[self.atoms], (len(columns.diagonal), len(columns.work), self.atoms.start)
         if is_sparse(self.matrix):
-            _add_borders(*columns.columns, first, 0, len(weights), sparse, self.packed, half)
+            _spread(*columns.columns, self.nodes(slice(0, len(weights))), *dense, *self.packed, half)
             _add_sparse_squares(*self.packed[:3], weights, half)
             return
         for rows in chunks(*self.matrix.shape):  # a chunk stays in the cache for both jobs
-            _add_borders(*columns.columns, first, rows.start, rows.stop, sparse, self.packed, half)
             half[self.square] += half_of_squares(self.matrix[rows], weights[rows])
+            _spread(*columns.columns, self.nodes(rows), *dense, *self.packed, half)
+
+    def nodes(self, rows: slice) -> Indices:
+        return np.arange(self.atoms.start + rows.start, self.atoms.start + rows.stop)
 
     def add_rows(self, columns: Elimination, nodes: Indices, total: Vector) -> None:
         """To each row of `total`, add that node's couplings to these atoms, carried through the matrix."""
-        _add_rows(*columns.columns, nodes, self.atoms.start, self.atoms.stop, self.packed, total)
+        _spread(*columns.columns, nodes, self.atoms.start, self.atoms.stop, self.atoms.start, *self.packed, total)
 
 
 def chunks(rows: int, columns: int) -> list[slice]:
@@ -60,9 +58,8 @@ def chunks(rows: int, columns: int) -> list[slice]:
 
 def half_of_squares(matrix: Vector, weights: Vector) -> Vector:
     """``matrix' diag(weights) matrix / 2``, by symmetric products, which take half the time."""
-    scaled, frozen = np.empty(matrix.shape), matrix.view()
-    frozen.flags.writeable = False
-    positive, negative = _scale_by_sign(frozen, weights, scaled)
+    scaled = np.empty(matrix.shape)
+    positive, negative = _scale_by_sign(matrix, weights, scaled)
     up, down = scaled[:positive], scaled[negative:]
     return up.T @ up - down.T @ down if len(down) else up.T @ up
 
@@ -73,7 +70,7 @@ def add_dense_entries(columns: Elimination, nodes: Indices, total: Vector) -> No
 
 
 @kernel
-def _scale_by_sign(matrix: Vector, weights: Vector, scaled: Vector) -> tuple[int, int]:
+def _scale_by_sign(matrix: FixedTable, weights: Vector, scaled: Table) -> tuple[int, int]:
     """Rows of positive weight fill `scaled` from the top, and the negative ones from the bottom."""
     top, bottom = 0, len(weights)
     for row in range(len(weights)):
@@ -88,43 +85,48 @@ def _scale_by_sign(matrix: Vector, weights: Vector, scaled: Vector) -> tuple[int
 
 
 @kernel
-def _add_borders(
-    starts: Positions,
-    index: Positions,
-    values: Vector,
-    first_atom: int,
-    begin: int,
-    end: int,
-    sparse: int,
-    matrix: Packed,
-    half: Vector,
-) -> None:
-    for row in range(begin, end):
-        for entry in range(starts[first_atom + row], starts[first_atom + row + 1]):
-            if index[entry] >= sparse:
-                _add_row(matrix, row, values[entry], half, index[entry] - sparse)
-
-
-@kernel
-def _add_rows(
+def _spread(
     starts: Positions,
     index: Positions,
     values: Vector,
     nodes: Indices,
+    low: int,
+    high: int,
     first_atom: int,
-    end_atom: int,
-    matrix: Packed,
-    total: Vector,
+    entries: FixedVector,
+    row_starts: Positions,
+    places: Positions,
+    run: int,
+    total: Table,
 ) -> None:
-    for target in range(len(nodes)):
-        for entry in range(starts[nodes[target]], starts[nodes[target] + 1]):
-            if first_atom <= index[entry] < end_atom:
-                _add_row(matrix, index[entry] - first_atom, values[entry], total, target)
+    """For each coupling of one of `nodes` to a node from `low` to `high`, add a row of a matrix to a row of `total`.
+
+    Whichever of the two nodes is the matrix's atom picks its row, and the other's position picks that of `total`.
+    A dense matrix has no `row_starts`; its columns' `places` may be a run, and `run` is then the first, else -1.
+    """
+    width = np.uint64(len(places))
+    for position in range(len(nodes)):
+        node = nodes[position]
+        for entry in range(starts[node], starts[node + 1]):
+            other, factor = index[entry] - low, values[entry]
+            if other < 0 or other >= high - low:
+                continue
+            row = np.uint64(other if low == first_atom else node - first_atom)
+            target = np.uint64(position if low == first_atom else other)
+            if len(row_starts):
+                for own in range(row_starts[row], row_starts[row + np.uint64(1)]):
+                    total[target, places[own]] += factor * entries[own]
+            elif run >= 0:
+                for column in range(width):
+                    total[target, np.uint64(run) + column] += factor * entries[row * width + column]
+            else:
+                for column in range(width):
+                    total[target, places[column]] += factor * entries[row * width + column]
 
 
 @kernel
 def _add_dense_entries(
-    starts: Positions, index: Positions, values: Vector, nodes: Indices, sparse: int, total: Vector
+    starts: Positions, index: Positions, values: Vector, nodes: Indices, sparse: int, total: Table
 ) -> None:
     for target in range(len(nodes)):
         for entry in range(starts[nodes[target]], starts[nodes[target] + 1]):
@@ -133,23 +135,7 @@ def _add_dense_entries(
 
 
 @kernel
-def _add_row(matrix: Packed, row: int, factor: float, total: Vector, target: int) -> None:
-    entries, starts, places, run = matrix
-    if len(starts):
-        for entry in range(starts[row], starts[row + 1]):
-            total[target, places[entry]] += factor * entries[entry]
-        return
-    first = np.uint64(row * len(places))
-    if run >= 0:
-        for column in range(np.uint64(len(places))):
-            total[target, np.uint64(run) + column] += factor * entries[first + column]
-    else:
-        for column in range(np.uint64(len(places))):
-            total[target, places[column]] += factor * entries[first + column]
-
-
-@kernel
-def _add_sparse_squares(entries: Vector, starts: Positions, places: Positions, weights: Vector, half: Vector) -> None:
+def _add_sparse_squares(entries: FixedVector, starts: Positions, places: Positions, weights: Vector, half: Table) -> None:
     for row in range(len(weights)):
         for entry in range(starts[row], starts[row + 1]):
             place, factor = places[entry], weights[row] * entries[entry]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.compiled import kernel
+from pyomo_dro.backends.structured.compiled import Table, kernel
 
 OVERSHOOT = 0.1
 """The part of a step's gain in the gap that rows may spend by crossing zero."""
@@ -23,7 +23,7 @@ def starting_dual(weight: Vector | float, slack: Vector) -> Vector:
 
 
 @kernel
-def measure(state: Vector, scalars: int) -> tuple[float, float, float]:
+def measure(state: Table, scalars: int) -> tuple[float, float, float]:
     """The gap, the residuals weighted by their duals, and the rows' part of the Lagrangian."""
     gap = infeasibility = in_cones = penalty = 0.0
     for row in range(state.shape[1]):
@@ -37,7 +37,7 @@ def measure(state: Vector, scalars: int) -> tuple[float, float, float]:
 
 
 @kernel
-def weigh(state: Vector, gradient: Vector, curvature: Vector, barrier: float, weights: Vector) -> None:
+def weigh(state: Table, gradient: Table, curvature: Table, barrier: float, weights: Table) -> None:
     """Each row's block of the Newton matrix: its dual times its Hessian, and `barrier` times the slack's part."""
     for row in range(len(weights)):
         dual, first = state[DUAL, row], gradient[0, row]
@@ -52,14 +52,14 @@ def weigh(state: Vector, gradient: Vector, curvature: Vector, barrier: float, we
 
 
 @kernel
-def damp(state: Vector, arguments: Vector, damping: float, weights: Vector) -> None:
+def damp(state: Table, arguments: Vector, damping: float, weights: Table) -> None:
     """Where a loss is flat, Newton's step knows nothing of its bend. A barrier on the slope would say this."""
     for row in range(len(arguments)):
         weights[row, 2] += damping * state[DUAL, row] * state[SLACK, row] / (1 + arguments[row] * arguments[row])
 
 
 @kernel
-def begin_step(state: Vector, scalars: int, target: float, trust: float) -> None:
+def begin_step(state: Table, scalars: int, target: float, trust: float) -> None:
     """The step that leaves the variables where they are. The old one is the predictor, if it has any `trust`."""
     for row in range(scalars):
         slack, dual = state[SLACK, row], state[DUAL, row]
@@ -69,7 +69,7 @@ def begin_step(state: Vector, scalars: int, target: float, trust: float) -> None
 
 
 @kernel
-def extend_step(state: Vector, scalars: int, strict: int) -> tuple[float, float]:
+def extend_step(state: Table, scalars: int, strict: int) -> tuple[float, float]:
     """Add what the slopes in `SCRATCH` do. Return the fastest relative fall of any row, and of those from `strict`."""
     fastest = fastest_strict = 0.0
     for row in range(scalars):
@@ -84,7 +84,7 @@ def extend_step(state: Vector, scalars: int, strict: int) -> tuple[float, float]
 
 
 @kernel
-def gap_after(state: Vector, length: float) -> float:
+def gap_after(state: Table, length: float) -> float:
     gap = 0.0
     for row in range(state.shape[1]):
         slack = state[SLACK, row] + length * state[SLACK_STEP, row]
@@ -93,7 +93,7 @@ def gap_after(state: Vector, length: float) -> float:
 
 
 @kernel
-def longest_crossing(state: Vector, scalars: int, longest: float, safe: float, gap: float, costs: Vector) -> float:
+def longest_crossing(state: Table, scalars: int, longest: float, safe: float, gap: float, costs: Vector) -> float:
     """A length at which only light rows cross zero. `SCRATCH` has the rows' rates, and `costs` is all zeros."""
     for row in range(scalars):
         length, rate, cuts = longest, state[SCRATCH, row], 0
@@ -110,7 +110,7 @@ def longest_crossing(state: Vector, scalars: int, longest: float, safe: float, g
 
 
 @kernel
-def linear_change(state: Vector) -> float:
+def linear_change(state: Table) -> float:
     """The derivative of ``dual . value`` along the step, at the present duals."""
     total = 0.0
     for row in range(state.shape[1]):
@@ -119,7 +119,7 @@ def linear_change(state: Vector) -> float:
 
 
 @kernel
-def take_step(state: Vector, scalars: int, strict: int, length: float) -> None:
+def take_step(state: Table, scalars: int, strict: int, length: float) -> None:
     """Adopt the new slacks and duals, lifting the scalar rows that crossed zero or came too close to it."""
     gap = shares = 0.0
     for row in range(state.shape[1]):
