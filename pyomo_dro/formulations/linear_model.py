@@ -90,7 +90,9 @@ class LinearModel:
         if self.levels is None:
             return []
         levels, columns, coef = self.levels, self.levels.coef.terms[0].columns.tolist(), self.levels.coef(values)
-        present = sum(np.bincount(levels.numbers(sample).ravel(), minlength=len(coef)) for sample in samples) > 0
+        present = (
+            np.bincount(np.vstack([levels.numbers(sample) for sample in samples]).ravel(), minlength=len(coef)) > 0
+        )
         offered = set() if costs is None else set(levels.changeable(costs).tolist())
         shifts, absent = [], []
         for number, (first, choices) in enumerate(zip(levels.starts.tolist(), levels.choices, strict=True)):

@@ -39,7 +39,11 @@ def snapshot(given: Any) -> Any:
     """A private copy of a `by_column` argument. Parameters stay live."""
     if hasattr(given, "is_indexed") or isinstance(given, str) or not isinstance(given, Iterable):
         return given
-    return dict(given.items()) if hasattr(given, "items") else tuple(given.tolist() if isinstance(given, np.ndarray) else given)
+    return (
+        dict(given.items())
+        if hasattr(given, "items")
+        else tuple(given.tolist() if isinstance(given, np.ndarray) else given)
+    )
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from pyomo.core.staleflag import StaleFlagManager
 from pyomo.opt import SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 from pyomo.opt.results.solution import Solution as PyomoSolution
 
-from pyomo_dro.backends import Status
+from pyomo_dro.backends import Status, structured
 from pyomo_dro.backends.base import Restart
 from pyomo_dro.bridge import private
 from pyomo_dro.maths import numbers
@@ -91,9 +91,11 @@ class DroSolver:
         this solver's last such solve, if the model has the same shape and generates no rows. No file is written,
         so the last two arguments, which scripts pass to any solver, change nothing.
         """
-        started = time.monotonic()
         chosen = Options.of({**self.options, **(options or {})})
         seconds = math.inf if timelimit in (None, math.inf) else numbers.nonnegative(timelimit, "timelimit")
+        if seconds < math.inf and chosen.backend in ("auto", "structured"):
+            structured.load()  # compiling, which happens once, must not use up the time limit
+        started = time.monotonic()
         compiled = CompiledModel(model)
         suffix, built = model.component("dual"), time.monotonic()
         wants_duals = isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()

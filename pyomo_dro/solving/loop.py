@@ -60,7 +60,7 @@ class Loop:
         """A lower bound that reaches `cutoff` counts as optimal."""
         gap, solution = self.run.options.gap, self.solution
         final = gap / 20 if self.master.lazy else min(gap, 1e-6) / 20
-        accuracy = max(final, ROUGH) if self.master.lazy else final
+        accuracy, finest = max(final, ROUGH) if self.master.lazy else final, min(FINEST, final)
         while solution.report.rounds < self.run.options.max_rounds:
             program, outcome, unbounded = self._solve_master(accuracy)
             additions = self.outer.additions if self.outer else 0
@@ -83,8 +83,8 @@ class Loop:
                     return Status.UNBOUNDED
             elif grown and (outcome.status == Status.OPTIMAL or excess > gap):
                 accuracy = min(accuracy, max(final, min(excess, solution.gap) / 30))
-            elif outcome.status == Status.OPTIMAL and accuracy > FINEST:
-                accuracy = max(FINEST, min(final, accuracy / 30))
+            elif outcome.status == Status.OPTIMAL and accuracy > finest:
+                accuracy = max(finest, min(final, accuracy / 30))
             elif len(self.backends) > 1:
                 self._next_backend()
                 accuracy = max(accuracy, final)

@@ -1,5 +1,7 @@
 """An interior-point method that keeps losses as smooth rows and eliminates the per-row variables."""
 
+from collections.abc import Callable
+
 from pyomo_dro.backends.base import Backend, Outcome, Request
 from pyomo_dro.backends.structured.substitution import Substitution
 from pyomo_dro.program import Constraint, LossRows, Program, SumOfExponentials
@@ -14,14 +16,19 @@ class StructuredBackend(Backend):
         self.choosy = choosy
 
     def solve(self, program: Program, request: Request) -> Outcome:
-        from pyomo_dro.backends.structured.method import minimise  # it loads Numba, which takes a while
-
         reduced = Substitution(rewrite(program, _is_not_smooth))
-        outcome = minimise(reduced, request, self.choosy)
+        outcome = load()(reduced, request, self.choosy)
         reduced.restore(outcome)
         if outcome.values is not None:
             outcome.values = outcome.values[: program.size]
         return outcome
+
+
+def load() -> Callable[[Substitution, Request, bool], Outcome]:
+    """The method itself. Its first import loads Numba, and after an installation also compiles."""
+    from pyomo_dro.backends.structured.method import minimise
+
+    return minimise
 
 
 def _is_not_smooth(family: Constraint) -> bool:

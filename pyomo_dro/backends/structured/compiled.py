@@ -30,8 +30,8 @@ NUMBA_TYPES: dict[str, Any] = {
     "float": types.float64,
     "Vector": types.float64[::1],
     "Table": types.float64[:, ::1],
-    "FixedVector": types.Array(types.float64, 1, "C", readonly=True),  # type: ignore[no-untyped-call]
-    "FixedTable": types.Array(types.float64, 2, "C", readonly=True),  # type: ignore[no-untyped-call]
+    "FixedVector": types.Array(types.float64, 1, "C", readonly=True),
+    "FixedTable": types.Array(types.float64, 2, "C", readonly=True),
     "Indices": types.intp[::1],
     "Positions": types.uint32[::1],
     "Links": types.int32[::1],

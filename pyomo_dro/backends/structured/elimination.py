@@ -43,14 +43,14 @@ class Elimination:
             room *= 4
         self.index, self.visits = index[: self.starts[-1]].copy(), visits[: 2 * self.visit_starts[-1]].copy()
         self.values, self.work = np.empty(len(self.index)), np.zeros(nodes)
-        self.columns = self.starts, self.index, self.values
+        self.columns: tuple[Positions, Positions, Vector] = self.starts, self.index, self.values
         self.diagonal = np.empty(sparse)
         """For an atom its diagonal entry, and for a pivot the weight of its column's square: minus the inverse."""
         self.pivots = self.diagonal[: len(signs)]
 
     def assemble(self, weights: Vector, half: Vector) -> None:
-        plan = self.visit_starts, self.visits, self.long, self.signs
-        _assemble(*self.jacobian, weights, *self.columns, *plan, self.diagonal, self.work, half)
+        plan = self.visit_starts, self.visits, self.long, self.signs, self.diagonal, self.work
+        _assemble(*(*self.jacobian, weights, *self.columns, *plan, half))
 
     def forward(self, right: Vector) -> None:
         _forward(*self.columns, self.pivots, right)
@@ -147,6 +147,7 @@ def _assemble(
     work: Vector,
     half: Table,
 ) -> None:
+    """A row of `weights` is the triangle of W over that row's parts: 00, 01, 11 and perhaps 02, 12, 22."""
     rows, pivots, sparse = len(weights), len(long), len(diagonal)
     unsigned = np.uint32  # such an index needs no test for a negative number
     for row in range(rows):

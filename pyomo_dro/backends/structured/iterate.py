@@ -111,7 +111,7 @@ class Iterate:
             duals[family] = scale * np.concatenate([by_cone[:, 0], by_cone[:, 1:].ravel()])
         return duals
 
-    def advance(self, least_gap: float, refine: bool) -> Vector:
+    def advance(self, least_gap: float) -> Vector:
         """Take one step that aims no lower than `least_gap`, and return its direction in `x`."""
         weights = self.lagrangian.weigh(self.state, self.scalars, 0.05 * min(1.0, self.gap))
         self.cones.weigh(weights)
@@ -121,11 +121,6 @@ class Iterate:
         # The gap must not close ahead of the infeasibility, or the iterates stick to the boundary.
         aim = max(least_gap, min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility)))
         direction, fastest, fastest_strict = self._direction(aim / self.total_share, reach)
-        if refine:  # solve again for what rounding left of the Newton equations
-            right = self._right_side()
-            self.lagrangian.subtract_hessian(self.state, self.scalars, direction, right)
-            correction, fastest, fastest_strict = self._extend(right)
-            direction += correction
         # Short of the boundary, a few light rows may cross zero rather than block the rest.
         longest = TO_BOUNDARY / max(TO_BOUNDARY, fastest_strict)
         length = min(longest, TO_BOUNDARY / max(TO_BOUNDARY, fastest))
@@ -136,17 +131,14 @@ class Iterate:
         return direction
 
     def _direction(self, target: float, trust: float) -> tuple[Vector, float, float]:
-        """Newton's step towards ``slack * dual = target * share``. A short predictor earns less `trust`."""
+        """Newton's step towards ``slack * dual = target * share``. A short predictor earns less `trust`.
+
+        It gives the step of `x`, and the fastest relative fall of any row and of any that may not cross zero.
+        """
         rows.begin_step(self.state, self.scalars, target, trust)
         self.cones.begin_step(target, trust)
-        return self._extend(self._right_side())
-
-    def _right_side(self) -> Vector:
-        return self.lagrangian.pulled(self.descent, np.add(self.dual, self.dual_step, out=self.scratch))
-
-    def _extend(self, right: Vector) -> tuple[Vector, float, float]:
-        """A step of `x`, added to that of the rows; and the fastest fall of any row, and of any that may not cross."""
-        direction = self.system.solve(right)
+        duals = np.add(self.dual, self.dual_step, out=self.scratch)
+        direction = self.system.solve(self.lagrangian.pulled(self.descent, duals))
         self.lagrangian.slopes(direction, self.scratch)
         fastest, fastest_strict = rows.extend_step(self.state, self.scalars, self.strict)
         return direction, fastest, max(fastest_strict, self.cones.extend_step())

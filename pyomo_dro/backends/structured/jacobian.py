@@ -31,8 +31,11 @@ class Jacobian(NamedTuple):
     keys: Positions
     coefficients: Vector
 
+    def from_row(self, first: int) -> Jacobian:
+        return Jacobian(self.starts[first:], self.keys, self.coefficients)
+
     @staticmethod
-    def of(pieces: list[Entries], row_count: int, node_of: Indices) -> "Jacobian":
+    def of(pieces: list[Entries], row_count: int, node_of: Indices) -> Jacobian:
         count = sum(len(piece.rows) for piece in pieces)
         if max(count, len(node_of)) >= MOST_ENTRIES:
             raise UnsupportedModelError(f"The structured back end takes up to {MOST_ENTRIES:,} coefficients.")
@@ -103,14 +106,11 @@ def subtract_gradients(
 
 
 @kernel
-def subtract_forms(
-    starts: Positions, keys: Positions, coefficients: Vector, weights: Table, x: Vector, total: Vector
-) -> None:
-    """Take ``J' W J x`` from `total`. Each row of `weights` is a triangle of W: 00, 01, 11 and perhaps 02, 12, 22."""
-    for row in range(len(weights)):
-        for entry in range(starts[row], starts[row + 1]):
-            part, value = keys[entry] & 3, coefficients[entry] * x[keys[entry] >> 2]
-            for other in range(starts[row], starts[row + 1]):
-                second = keys[other] & 3
-                weight = weights[row, part + second + ((part | second) >> 1)]
-                total[keys[other] >> 2] -= weight * coefficients[other] * value
+def subtract_pairs(starts: Positions, keys: Positions, coefficients: Vector, x: Vector, total: Vector) -> None:
+    """Take from `total` the gradients at `x` of the rows that are the product of two entries."""
+    for row in range(len(starts) - 1):
+        first = starts[row]
+        if starts[row + 1] == first + 2:
+            factor, one, other = coefficients[first] * coefficients[first + 1], keys[first] >> 2, keys[first + 1] >> 2
+            total[one] -= factor * x[other]
+            total[other] -= factor * x[one]

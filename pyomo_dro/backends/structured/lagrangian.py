@@ -7,7 +7,7 @@ import numpy as np
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends.structured import rows
 from pyomo_dro.backends.structured.functions import Function
-from pyomo_dro.backends.structured.jacobian import evaluate, find_slopes, subtract_forms, subtract_gradients
+from pyomo_dro.backends.structured.jacobian import evaluate, find_slopes, subtract_gradients, subtract_pairs
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.program import LossRows
 
@@ -57,14 +57,13 @@ class Lagrangian:
     def rest_at(self, x: Vector) -> tuple[float, Vector, Vector]:
         """At the point of `expand_at`: the objective, minus the gradient without the rows, and the equalities."""
         objective, descent, squares = float(self.cost @ x), -self.cost, self.layout.squares
-        starts, *entries = self.jacobian
         if squares.stop > squares.start:
             roots = self.parts[0, squares]
             objective += self.stiffness / 2 * float(roots @ roots)
-            subtract_gradients(starts[squares.start :], *entries, self.gradient, self.stiffness * roots, descent)
+            subtract_gradients(*self.jacobian.from_row(squares.start), self.gradient, self.stiffness * roots, descent)
         if not len(self.multipliers):
             return objective, descent, self.offsets
-        subtract_forms(starts[squares.stop :], *entries, self.weights[squares.stop :], x, descent)
+        subtract_pairs(*self.jacobian.from_row(squares.stop), x, descent)
         self.layout.nodes.carry_back(descent, self.layout.nodes.of_multipliers)
         descent[self.multipliers] -= self.offsets
         return objective, descent, -descent[self.multipliers]
@@ -80,17 +79,10 @@ class Lagrangian:
 
     def weigh(self, state: Vector, scalars: int, damping: float) -> Vector:
         """The weights of the Newton matrix ``J' W J``, but for those of the cones."""
-        rows.weigh(state, self.gradient, self.curvature, 1.0, self.weights[:scalars])
+        rows.weigh(state, self.gradient, self.curvature, self.weights[:scalars])
         if damping > 1e-4:
             rows.damp(state, self.parts[1, : self.losses], damping, self.weights)
         return self.weights
-
-    def subtract_hessian(self, state: Vector, scalars: int, direction: Vector, total: Vector) -> None:
-        """Take the Lagrangian's Hessian times `direction` from `total`. This overwrites the scalar rows' weights."""
-        rows.weigh(state, self.gradient, self.curvature, 0.0, self.weights[:scalars])
-        starts, *entries = self.jacobian
-        for span in (slice(0, scalars), slice(self.layout.squares.start, None)):
-            subtract_forms(starts[span.start :], *entries, self.weights[span], direction, total)
 
 
 def _runs(layout: Layout) -> list[tuple[Function, int, int, int]]:

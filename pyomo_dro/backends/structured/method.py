@@ -1,6 +1,8 @@
 """When the interior-point method stops, and with what claim."""
 
 import math
+from collections.abc import Hashable
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.backends.structured.restart import resume, save
 from pyomo_dro.backends.structured.substitution import Substitution
+from pyomo_dro.backends.structured.threads import own_threads
 
 WARM_ITERATIONS = 20
 MAX_ITERATIONS = 200
@@ -19,15 +22,16 @@ NEAR = 1e-3
 
 
 def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
-    kept: set[int] = set()
+    kept: set[Hashable] = set()
     while True:
         layout = Layout(reduced.program, kept, choosy)
         try:
             point = Iterate(layout, reduced.cost, reduced.scale)
             break
         except FillError as error:
-            kept.add(layout.group_of(error.node))
-    with np.errstate(all="ignore"):  # the method itself notices a step that is not finite
+            kept.add(layout.pivots.group_at(error.node))
+    threads = own_threads() if any(product.strips for product in layout.nodes.products) else nullcontext(map)
+    with threads as layout.nodes.map, np.errstate(all="ignore"):  # the method notices a step that is not finite
         saved = None if request.restart is None else request.restart.take()
         if saved is not None and resume(point, saved):
             outcome = converge(point, request, warm=True)
@@ -50,11 +54,11 @@ def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
         # Neither a large constant nor a tiny factor in the objective may make the tolerance meaningless.
         size = min(abs(point.objective), abs(point.objective + offset / point.scale))
         unit = max(min(1.0, 1 / point.scale), size)
-        # The gap waits for a lagging dual residual, which may also be the fault of rounding.
+        # The gap waits for a lagging dual residual.
         least_gap = max(0.05 * request.gap * unit, min(0.03 * drift, 0.5 * point.gap))
         if warm and iteration == 0 and restart is not None:  # else each restart would be nearer to the boundary
             least_gap = max(least_gap, restart.finest / 2 * unit)
-        direction = point.advance(least_gap, refine=drift > point.gap)
+        direction = point.advance(least_gap)
         error, drift, lower = (point.gap + point.infeasibility) / unit, 0.0, -math.inf
         if not math.isfinite(error + point.objective):
             break

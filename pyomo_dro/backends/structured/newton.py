@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends.structured.compiled import Signs, Table, kernel
 from pyomo_dro.backends.structured.elimination import Elimination
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.backends.structured.products import Product, add_dense_entries, chunks, half_of_squares
+from pyomo_dro.backends.structured.threads import single_blas
 
 REGULARISATION = 1e-14
 """Relative to each diagonal entry, so that it does not depend on a column's units."""
@@ -45,14 +44,14 @@ class NewtonSystem:
         half.fill(0.0)
         columns.assemble(weights, half)
         for product, partners in zip(self.products, self.partners, strict=True):
-            product.add_squares(columns, half)
+            product.add_squares(columns, half, self.nodes.map)
             for rows in chunks(product.matrix.shape[0], size) if partners else ():
                 coupled = np.zeros((rows.stop - rows.start, size))
                 for partner in partners:
                     partner.add_rows(columns, product.nodes(rows), coupled)
                 used = np.flatnonzero(coupled.any(axis=0))
                 span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-                half[product.places, span] += product.matrix[rows].T @ coupled[:, span]
+                half[product.places, span] += product.transposed_times(rows, coupled[:, span])
         for rows in chunks(len(self.long), size):
             pivots, coupled = self.long[rows], np.zeros((rows.stop - rows.start, size))
             add_dense_entries(columns, pivots, coupled)
@@ -61,7 +60,7 @@ class NewtonSystem:
             half += half_of_squares(coupled, columns.diagonal[pivots])
         if size:
             _equilibrate(half, self.signs, self.units)
-            with _blas().limit(limits=1) if size in UNTHREADED else nullcontext():
+            with single_blas() if size in UNTHREADED else nullcontext():
                 self.factors, self.pivots, _ = lapack.dgetrf(half.T, overwrite_a=True)
 
     def solve(self, right: Vector) -> Vector:
@@ -73,11 +72,6 @@ class NewtonSystem:
         self.nodes.fill_atoms(right)
         self.columns.backward(right)
         return right
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
 
 
 @kernel

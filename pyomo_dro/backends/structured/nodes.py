@@ -9,10 +9,11 @@ import numpy as np
 
 from pyomo_dro.arrays import Indices, Matrix, Vector
 from pyomo_dro.backends.structured.products import Product
+from pyomo_dro.backends.structured.threads import Map
 
 
 class Atoms(NamedTuple):
-    """The unknowns that stand for ``matrix @ x[columns]``."""
+    """The unknowns that stand for ``matrix @ x[columns]``. A column more than the matrix has is added to each."""
 
     unknowns: Indices
     matrix: Matrix
@@ -39,18 +40,19 @@ class Nodes:
         for unknowns, matrix, columns in matrices:
             span = slice(first, first := first + len(unknowns))
             self.products.append(Product(matrix, span, self.of[columns] - self.sparse, size - self.sparse))
+        self.map: Map = map
+        """It runs the independent parts of a job, on threads where that pays."""
         pairs = zip(self.products, matrices, strict=True)
         self.of_multipliers = [product for product, atoms in pairs if atoms.columns[0] >= variables]
 
     def fill_atoms(self, x: Vector) -> None:
         dense = x[self.sparse :]
         for product in self.products:
-            x[product.atoms] = product.matrix @ dense[product.places]
+            product.fill(x, dense, self.map)
 
     def carry_back(self, gradient: Vector, products: Sequence[Product] | None = None) -> Vector:
         """Move a gradient's entries from the atoms to their columns, and return its dense part."""
         dense = gradient[self.sparse :]
         for product in self.products if products is None else products:
-            dense[product.places] += product.transposed @ gradient[product.atoms]
-            gradient[product.atoms] = 0.0
+            product.carry_back(gradient, dense, self.map)
         return dense

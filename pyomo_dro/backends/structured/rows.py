@@ -37,11 +37,11 @@ def measure(state: Table, scalars: int) -> tuple[float, float, float]:
 
 
 @kernel
-def weigh(state: Table, gradient: Table, curvature: Table, barrier: float, weights: Table) -> None:
-    """Each row's block of the Newton matrix: its dual times its Hessian, and `barrier` times the slack's part."""
+def weigh(state: Table, gradient: Table, curvature: Table, weights: Table) -> None:
+    """Each row's block of the Newton matrix: its dual times its Hessian, and the part that eliminates its slack."""
     for row in range(len(weights)):
         dual, first = state[DUAL, row], gradient[0, row]
-        ratio = barrier * dual / state[SLACK, row]
+        ratio = dual / state[SLACK, row]
         weights[row, 0], weights[row, 1] = ratio, ratio * first
         weights[row, 2] = ratio * first * first + dual * curvature[0, row]
         if len(gradient) > 1:
