@@ -1,6 +1,7 @@
-"""Categorical features: the same loop with our masters and with CVXPY + Clarabel masters."""
+"""Categorical features, beside the loop with CVXPY + Clarabel masters: on our rows, and on one row per scenario."""
 
 import math
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -8,9 +9,10 @@ import pyomo.environ as pyo
 import pytest
 
 import pyomo_dro as dro
-from benchmarks.common import ball_model, certified
+from benchmarks.common import ATTACK, ball_model, certified
 from benchmarks.datasets import load
 from pyomo_dro.backends import BACKENDS, Backend, Outcome, Status
+from pyomo_dro.formulations.levels import indicators
 from pyomo_dro.program import Equal, LossRows, NonNegative, SecondOrder
 
 SETTINGS = [(0.01, 1), (0.05, 10), (0.001, math.inf)]
@@ -34,15 +36,61 @@ class CvxpyBackend(Backend):
         families = program.constraints + program.bound_rows()
         constraints = [CONSTRAINTS[type(family)](*map(expression, family.parts)) for family in families]
         problem = cp.Problem(cp.Minimize(cp.sum(expression(program.objective))), constraints)
-        try:
-            problem.solve(solver="CLARABEL", tol_gap_abs=request.gap, tol_gap_rel=request.gap, tol_feas=request.gap)
-        except cp.SolverError:
-            problem.solve(solver="CLARABEL", max_step_fraction=0.8)
+        solved(problem, tol_gap_abs=request.gap, tol_gap_rel=request.gap, tol_feas=request.gap)
         return Outcome(Status.OPTIMAL, x.value, problem.value - request.gap)
+
+
+def by_scenarios(frame, radius, label_cost):
+    """The loop as a CVXPY user would write it: each round adds every point's worst scenario, if that is violated."""
+    center = dro.Sample.from_frame(frame, "label")
+    X, signs, count, everyone = center.X, center.signs, len(center), np.arange(len(center))
+    column_of = np.array([center.category_columns.index(column) for column, _ in center.levels])
+    number = {level: k for k, level in enumerate(center.levels)}
+    own = np.array(
+        [[number[pair] for pair in zip(center.category_columns, row, strict=True)] for row in center.categories]
+    )
+    flips = [(1, 0.0), (-1, label_cost)][: 1 + (label_cost < math.inf)]
+    rows = [(everyone, flip * signs, own, np.full(count, cost)) for flip, cost in flips]
+    for _ in range(200):
+        points, labels, levels, costs = map(np.concatenate, zip(*rows, strict=True))
+        g, b, price, potentials = cp.Variable(len(number)), cp.Variable(), cp.Variable(nonneg=True), cp.Variable(count)
+        w, size = (cp.Variable(X.shape[1]), cp.Variable()) if X.size else (cp.Constant(0), cp.Constant(0))
+        scores = indicators(levels, len(number)) @ g + b + (X[points] @ w if X.size else 0)
+        constraints = [cp.logistic(ATTACK * size - cp.multiply(labels, scores)) <= potentials[points] + price * costs]
+        constraints += [cp.norm(w) <= size, size <= price] if X.size else []
+        lower = solved(cp.Problem(cp.Minimize(radius * price + cp.sum(potentials) / count), constraints))
+        base = g.value[own].sum(axis=1) + b.value + (X @ w.value if X.size else 0)
+        order = np.lexsort((g.value, column_of))
+        ends = order[np.searchsorted(column_of, range(own.shape[1]))], order[np.cumsum(np.bincount(column_of)) - 1]
+        worst = potentials.value.copy()
+        for flip, cost in flips:
+            labels = flip * signs
+            targets = np.where(labels[:, None] > 0, *ends)
+            gains = labels[:, None] * (g.value[own] - g.value[targets])
+            arguments = (ATTACK * size.value - labels * base)[:, None] - np.sort(-gains).cumsum(axis=1)
+            values = np.logaddexp(0, arguments) - price.value * (cost + 1 + np.arange(own.shape[1]))
+            changes, new = values.argmax(axis=1) + 1, values.max(axis=1) > worst + 1e-7
+            changed = np.where(np.argsort(np.argsort(-gains)) < changes[:, None], targets, own)
+            rows.append((everyone[new], labels[new], changed[new], cost + changes[new]))
+            worst = np.maximum(worst, values.max(axis=1))
+        if (worst - potentials.value).mean() <= 1e-6:
+            return lower
+    return math.nan
+
+
+def solved(problem, **tolerances):
+    try:
+        return problem.solve(solver="CLARABEL", **tolerances)
+    except cp.SolverError:
+        return problem.solve(solver="CLARABEL", max_step_fraction=0.8)
 
 
 def fit(frame, radius, label_cost, backend):
     """The value, or NaN if the loop stalls on CVXPY's masters."""
+    if backend == "scenarios":
+        with suppress(cp.SolverError):
+            return by_scenarios(frame, radius, label_cost)
+        return math.nan
     BACKENDS["cvxpy"] = CvxpyBackend
     model = ball_model(dro.Sample.from_frame(frame, "label"), radius, label_cost=label_cost)
     if backend == "auto":
@@ -51,14 +99,14 @@ def fit(frame, radius, label_cost, backend):
     return results.problem.upper_bound if pyo.check_optimal_termination(results) else math.nan
 
 
-@pytest.mark.parametrize("backend", ["auto", "cvxpy"])
+@pytest.mark.parametrize("backend", ["auto", "cvxpy", "scenarios"])
 @pytest.mark.parametrize("setting", SETTINGS, ids=str)
 @pytest.mark.parametrize("name", ["house-votes-84", "german-credit", "kr-vs-kp"])
 def test_against_cvxpy_masters(benchmark, time_peer, data_folder, name, setting, backend):
     features, labels = load(name, data_folder)
     benchmark.group, frame = f"{name} {setting}", features.assign(label=labels)
     if backend == "auto":
-        benchmark.pedantic(fit, (frame, *setting, backend), rounds=3)
+        benchmark.pedantic(fit, (frame, *setting, backend), rounds=7, warmup_rounds=1)
         return
     value = time_peer(fit, frame, *setting, backend)
     if value is not None and math.isnan(value):

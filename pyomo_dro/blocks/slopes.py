@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.expr import MonomialTermExpression
 from pyomo.repn import generate_standard_repn
 
 from pyomo_dro.arrays import Vector
@@ -101,5 +103,18 @@ def _vector(inputs: Inputs, members: list[Any], name: str) -> tuple[Affine, Vect
     known = np.array([np.nan if free else pyo.value(m) for m, free in zip(members, varies, strict=True)], float)
     if not np.isfinite(known[~varies]).all():
         raise ValueError(f"{name} holds NaN or infinity.")
-    variables = inputs.vector([members[number] for number in np.flatnonzero(varies)], name)
+    multiples = [_as_multiple(members[number]) for number in np.flatnonzero(varies)]
+    bases = {id(base): base for _, base in multiples}
+    variables, position = inputs.vector(bases.values(), name), {key: number for number, key in enumerate(bases)}
+    if len(bases) < len(multiples):
+        variables = variables[np.array([position[id(base)] for _, base in multiples], np.intp)]
+    if any(factor != 1 for factor, _ in multiples):
+        variables = variables * np.array([factor for factor, _ in multiples])
     return placed(variables, np.flatnonzero(varies), len(members)) + np.where(varies, 0.0, known), known
+
+
+def _as_multiple(member: Any) -> tuple[float, Any]:
+    """A slope such as ``-x`` reads `x` itself, which saves a variable and an equality. A Param must stay live."""
+    if isinstance(member, MonomialTermExpression) and isinstance(member.arg(0), Real) and math.isfinite(member.arg(0)):
+        return float(member.arg(0)), member.arg(1)
+    return 1.0, member

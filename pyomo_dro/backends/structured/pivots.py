@@ -80,8 +80,8 @@ class Pivots:
 
 def _wide(program: Program, curved: list[Affine], long: list[Term]) -> list[Indices]:
     wide = [term for term in long if 2 * term.source_size + 40 < len(term.columns)]
-    is_shared = np.zeros(program.size, bool)  # by many rows, though a few sums may run over them too
+    is_shared = np.zeros(program.size, bool)  # by many rows. The more variables, the more rows are worth it
     for part in curved if wide else ():
         for term in part.terms:
-            is_shared[term.columns] |= part.size > 2 * len(term.columns)
+            is_shared[term.columns] |= part.size > len(term.columns) * max(2, len(term.columns) / 200)
     return [term.columns for term in sorted(wide, key=lambda t: -t.source_size) if not is_shared[term.columns].any()]
