@@ -6,6 +6,7 @@ probability of 1/N thus counts far less than a norm's cone, and the iterations h
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -61,7 +62,7 @@ class Iterate:
         self.settle()
 
     def settle(self) -> None:
-        self.total_share = float(self.share.sum()) or 1.0
+        self.total_share, self.length = float(self.share.sum()) or 1.0, 0.0
         self._measure()
         self.extent = 1 + self.violation()
         """How far the start is from the constraints, and so a first idea of the solution's size."""
@@ -118,8 +119,11 @@ class Iterate:
         self.system.factorise(weights)
         reach = 1 / max(1.0, *self._direction(0.0, 0.0)[1:])
         gap = rows.gap_after(self.state, reach)
+        # After a full step to a feasible point, a short predictor is the fault of a few rows, which may cross.
+        is_settled = self.length == 1 and self.infeasibility < 1e-3 * self.gap
+        aim = min(gap * (gap / (self.gap or 1.0)) ** 2, 0.3 * self.gap if is_settled else math.inf)
         # The gap must not close ahead of the infeasibility, or the iterates stick to the boundary.
-        aim = max(least_gap, min(self.gap, max(gap * (gap / (self.gap or 1.0)) ** 2, 0.2 * self.infeasibility)))
+        aim = max(least_gap, min(self.gap, max(aim, 0.2 * self.infeasibility)))
         direction, fastest, fastest_strict = self._direction(aim / self.total_share, reach)
         # Short of the boundary, a few light rows may cross zero rather than block the rest.
         longest = TO_BOUNDARY / max(TO_BOUNDARY, fastest_strict)
@@ -155,3 +159,4 @@ class Iterate:
                 break
             length /= 2
         rows.take_step(self.state, self.scalars, self.strict, length)
+        self.length = length

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from pyomo_dro.backends.structured.restart import resume, save
 from pyomo_dro.backends.structured.substitution import Substitution
 from pyomo_dro.backends.structured.threads import own_threads
 
-WARM_ITERATIONS = 20
+WARM_ITERATIONS = 25
 MAX_ITERATIONS = 200
 PATIENCE = 15
 """Iterations near the end without a better certificate, before the method gives up."""
@@ -32,13 +33,15 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
             kept.add(layout.pivots.group_at(error.node))
     threads = own_threads() if any(product.strips for product in layout.nodes.products) else nullcontext(map)
     with threads as layout.nodes.map, np.errstate(all="ignore"):  # the method notices a step that is not finite
-        saved = None if request.restart is None else request.restart.take()
+        saved, wasted = None if request.restart is None else request.restart.take(), 0
         if saved is not None and resume(point, saved):
             outcome = converge(point, request, warm=True)
             if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
                 return outcome
+            wasted = outcome.iterations
         point.start()
-        return converge(point, request)
+        outcome = converge(point, request)
+    return replace(outcome, iterations=wasted + outcome.iterations)
 
 
 def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
