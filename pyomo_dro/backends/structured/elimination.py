@@ -14,6 +14,7 @@ from pyomo_dro.backends.structured.jacobian import Jacobian
 
 MOST_FILL = 32
 """Times the Jacobian's entries. More means that a group of pivots is not local after all."""
+HARMLESS_FILL = 1_000_000
 
 
 class FillError(Exception):
@@ -38,7 +39,7 @@ class Elimination:
             overflow = _analyse(jacobian.starts, jacobian.keys, *found, *lists)
             if overflow < 0:
                 break
-            if room > MOST_FILL * entries + 1_000_000:
+            if room > max(MOST_FILL * entries, HARMLESS_FILL):
                 raise FillError(overflow)
             room *= 4
         self.index, self.visits = index[: self.starts[-1]].copy(), visits[: 2 * self.visit_starts[-1]].copy()
