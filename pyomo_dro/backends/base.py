@@ -43,6 +43,8 @@ class Restart:
     """About how far the next optimum lies from the last. An iterate that is nearer is too close to the boundary."""
     finest: float = 1e-2
     """Below this error one iterate is enough."""
+    reach: float = NEAR_CHANGE
+    """The largest change for which an iterate is worth trying."""
     points: list[tuple[float, Any]] = field(default_factory=list)
 
     def wants(self, error: float) -> bool:
@@ -52,7 +54,7 @@ class Restart:
 
     def take(self) -> Any:
         """The iterate to start from, or None. It and the later ones are forgotten."""
-        if self.change > NEAR_CHANGE:
+        if self.change > self.reach:
             self.points.clear()
         while len(self.points) > 1 and self.points[-1][0] < self.change:
             self.points.pop()

@@ -33,12 +33,14 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
             kept.add(layout.pivots.group_at(error.node))
     threads = own_threads() if any(product.strips for product in layout.nodes.products) else nullcontext(map)
     with threads as layout.nodes.map, np.errstate(all="ignore"):  # the method notices a step that is not finite
-        saved, wasted = None if request.restart is None else request.restart.take(), 0
-        if saved is not None and resume(point, saved):
+        restart, wasted = request.restart, 0
+        if restart is not None and (saved := restart.take()) is not None and resume(point, saved):
             outcome = converge(point, request, warm=True)
             if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
                 return outcome
             wasted = outcome.iterations
+            if not restart.finest:  # the next round would fail in the same way
+                restart.reach = restart.change / 5
         point.start()
         outcome = converge(point, request)
     return replace(outcome, iterations=wasted + outcome.iterations)
