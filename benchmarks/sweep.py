@@ -20,6 +20,7 @@ from pyomo_dro import divergences
 from pyomo_dro.estimators import RobustClassifier, RobustRegressor
 
 INPUTS = {"tiny": (60, 8), "tall": (20_000, 20), "wide": (80, 2000), "sparse": (5000, 500)}
+FOR_TWO_BALLS = {"tiny": (60, 8), "tall": (2000, 20), "wide": (80, 200), "sparse": (500, 100)}
 NORMS = (1, 2, math.inf)
 REAL_ROWS, DRAWS, SECONDS = 30, 8, 60
 REGRESSION = {
@@ -31,9 +32,9 @@ REGRESSION = {
 DIVERGENCES = {"KL": divergences.KL(0.1), "chi-squared": divergences.ChiSquared(0.1), "CVaR": divergences.CVaR(0.25)}
 
 
-def make_input(name):
+def make_input(name, model=""):
     """Features and a numeric target, whose sign is the label."""
-    rng, shape = np.random.default_rng(11), INPUTS[name]
+    rng, shape = np.random.default_rng(11), (FOR_TWO_BALLS if model.startswith("two") else INPUTS)[name]
     X = rng.normal(size=shape)
     if name == "sparse":
         X = sp.random_array(shape, density=0.02, format="csr", rng=rng, data_sampler=rng.standard_normal)
@@ -163,9 +164,9 @@ def main():
         solved(build, *make_input("tiny"), 2), estimator(*make_input("tiny"), 2)
     print("| Input | Model |", " | ".join(options.routes), "|")
     for name in options.inputs:
-        data = make_input(name)
         for model, (build, estimator) in MODELS.items():
             if options.models in model:
+                data = make_input(name, model)
                 routes = {
                     "blocks": partial(solved, build),
                     "estimator": estimator,

@@ -10,7 +10,7 @@ from benchmarks.common import synthetic, with_blocks, with_cvxpy, with_sklearn
 @pytest.fixture
 def time_route(benchmark, time_peer):
     def run(route, X, y, cap=None, **settings):
-        rounds = 25 if X.size <= 3000 else 7 if X.size <= 1e6 else 1
+        rounds = 25 if X.size <= 3000 else 7 if X.size <= 1e6 else 3
         if route == "sklearn":
             benchmark.pedantic(with_sklearn, (X, y), rounds=rounds, warmup_rounds=rounds > 1)
         elif route == "dro":

@@ -108,7 +108,7 @@ def test_against_cvxpy_masters(benchmark, time_peer, data_folder, name, setting,
     if backend == "auto":
         benchmark.pedantic(fit, (frame, *setting, backend), rounds=7, warmup_rounds=1)
         return
-    value = time_peer(fit, frame, *setting, backend)
+    value = time_peer(fit, frame, *setting, backend, warm_up=(frame[::20], 0.01, 1, backend))
     if value is not None and math.isnan(value):
         benchmark.extra_info["stalled"] = True
         return

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_norms_and_constraints(benchmark, variant):
 @pytest.mark.parametrize("rows", [10_000, 100_000, 1_000_000])
 def test_growth_on_one_ball(benchmark, rows):
     benchmark.group, data = "growth, one ball x 50", synthetic(rows, 50, seed=7)
-    benchmark.pedantic(with_blocks, data, rounds=3 if rows < 1e6 else 1)
+    benchmark.pedantic(with_blocks, data, rounds=3)
     record_memory(benchmark, with_blocks, *data)
 
 
@@ -66,8 +67,28 @@ def test_growth_on_two_balls(benchmark, rows):
     record_memory(benchmark, with_intersection, pair, 2)
 
 
-@pytest.mark.parametrize("extra", ["", ", pyomo_dro"])
-def test_import(benchmark, extra):
-    benchmark.group = "import"
-    command = [sys.executable, "-c", "import pyomo.environ, scipy.linalg, scipy.sparse, scipy.special" + extra]
-    benchmark.pedantic(subprocess.check_call, (command,), rounds=7, warmup_rounds=1)
+STARTS = {
+    "Pyomo and SciPy": "",
+    "import": "import pyomo_dro",
+    "first solve": "import pyomo_dro.backends.structured as s; s.load()",
+    "first solve after installing": "import pyomo_dro.backends.structured as s; s.load()",
+}
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_start(benchmark, start, tmp_path, monkeypatch):
+    """With bytecode, as after ``pip install``."""
+    benchmark.group = "a new process"
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+    command = [
+        sys.executable,
+        "-c",
+        "import pyomo.environ, scipy.linalg, scipy.sparse, scipy.special\n" + STARTS[start],
+    ]
+
+    def forget_the_loops():
+        monkeypatch.setenv("NUMBA_CACHE_DIR", tempfile.mkdtemp(dir=tmp_path))
+
+    setup, rounds = (forget_the_loops, 1) if "installing" in start else (None, 11)
+    benchmark.pedantic(subprocess.check_call, (command,), setup=setup, rounds=rounds, warmup_rounds=1)

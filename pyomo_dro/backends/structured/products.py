@@ -13,7 +13,7 @@ from pyomo_dro.backends.structured.elimination import Elimination
 from pyomo_dro.backends.structured.threads import Map
 
 CHUNK_ENTRIES = 60_000
-TALL_ENTRIES, NARROW = 2_000_000, 300
+TALL_ENTRIES, NARROW = 3_000_000, 300
 STRIPS = 8
 """The parts of a tall matrix that threads share. A fixed number gives the same sums on any number of cores."""
 
