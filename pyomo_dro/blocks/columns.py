@@ -85,7 +85,7 @@ class Columns:
             return given
         if not self.ordered and len(given) > 1:
             raise ValueError(f"{name} is a sequence, but the index of coef is unordered. Give it by column name.")
-        return tuple(given[number] for number in self.order)
+        return given if self.order == sorted(self.order) else tuple(given[number] for number in self.order)
 
 
 def read_levels(inputs: Inputs, level_coef: Any, sample: Sample) -> Levels | None:

@@ -64,7 +64,8 @@ class LinearLossBlockData(LossBlockData):
             WeightedNorm(by_column(scale, center.columns, "attack_scale", numbers.nonnegative), dual_order(order)),
             read_levels(inputs, self.arguments.get("level_coef"), center),
         )
-        metric = replace(metric, feature_cost=columns.in_data_order(metric.feature_cost, "feature_cost"))
+        if (cost := columns.in_data_order(metric.feature_cost, "feature_cost")) is not metric.feature_cost:
+            metric = replace(metric, feature_cost=cost)
         return model, metric.resolved(center.columns, center.category_columns)
 
     def _intercept(self) -> list[Any]:

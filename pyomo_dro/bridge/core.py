@@ -26,7 +26,7 @@ class Core:
                     f"{row.name} is neither linear nor quadratic, so SolverFactory('dro') cannot certify that the "
                     "model is convex. A nonlinear solver such as Ipopt takes the blocks as they are."
                 )
-        lower, upper = user.bounds()
+        lower, upper = user.bounds
         self.program = Program()
         integer = np.array([k not in user.inputs.derived and _is_integer(v) for k, v in enumerate(slots)], dtype=bool)
         self.program.variables(len(slots), start=_inside(lower, upper), lower=lower, upper=upper, integer=integer)
@@ -103,9 +103,11 @@ class Core:
 
 
 def _is_integer(variable: Any) -> bool:
-    if not variable.is_continuous() and not variable.is_integer():
+    if variable.is_continuous():
+        return False
+    if not variable.is_integer():
         raise UnsupportedModelError(f"The domain of {variable.name!r} is neither an interval nor a range of integers.")
-    return bool(variable.is_integer())
+    return True
 
 
 def _inside(lower: Vector, upper: Vector) -> Vector:

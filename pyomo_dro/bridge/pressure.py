@@ -31,7 +31,7 @@ class Pressure:
             )
             for column in row.linear:
                 self.by_column.setdefault(column, []).append(number)
-        self.lower, self.upper = user.bounds()
+        self.lower, self.upper = user.bounds
 
     def direction(self, output: int) -> tuple[Indices, Vector]:
         """The columns and entries of a direction that raises the output by 1, or `NotConvexError`."""

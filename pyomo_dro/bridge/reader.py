@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,9 @@ class UserModel:
         data = np.array([value for row in rows for value in row.linear.values()], dtype=float)
         return sp.csr_array((data, columns, ends), (len(rows), len(self.inputs.slots)))
 
+    @cached_property
     def bounds(self) -> tuple[Any, Any]:
+        """Of the slots, which must all be there by now."""
         pairs = [(None, None) if k in self.inputs.derived else slot.bounds for k, slot in enumerate(self.inputs.slots)]
         lower = np.array([-math.inf if low is None else low for low, _ in pairs], dtype=float)
         upper = np.array([math.inf if high is None else high for _, high in pairs], dtype=float)

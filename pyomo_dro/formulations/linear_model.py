@@ -79,7 +79,9 @@ class LinearModel:
         if self.levels is not None:
             changing = np.isin(self.levels.column_of, () if costs is None else self.levels.changeable(costs))
             chosen.append(self.levels.coef.terms[0].columns[~changing])
-        return np.where(np.isin(np.arange(len(values)), np.concatenate(chosen)), values, 0.0)
+        kept, columns = np.zeros(len(values)), np.concatenate(chosen)
+        kept[columns] = values[columns]
+        return kept
 
     def flat_directions(self, samples: Sequence[Sample], values: Vector, costs: Costs | None) -> list[FlatDirection]:
         """A column's level coefficients can all shift against the intercept, and an absent level has no effect.

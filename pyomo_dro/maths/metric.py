@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +33,8 @@ def by_column(given: Any, columns: Sequence[Hashable], name: str, check: Callabl
             raise ValueError(f"{name} has {len(entries)} entries, but there are {len(columns)} columns.")
     else:
         return np.full(len(columns), check(given, name))
+    with suppress(TypeError, ValueError):  # only a fault needs its column's name
+        return np.array([check(entry, name) for entry in entries])
     return np.array([check(entry, f"{name}[{column!r}]") for column, entry in zip(columns, entries, strict=True)])
 
 

@@ -22,10 +22,9 @@ UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 
 class CompiledModel:
     def __init__(self, model: Any) -> None:
-        _check_components(model)
+        self.blocks = _checked_blocks(model)
         self.inputs = Inputs()
         self.user = UserModel(model, self.inputs)
-        self.blocks = blocks_in_force(model)
         read = Inputs()
         if len(self.blocks) > 1:  # one block's output may be another's input
             for block in self.blocks:
@@ -69,14 +68,16 @@ def _evaluated(block: GeneratorBlockData, found: dict[int, float]) -> float | No
     return tight_value(generator, inputs.values())
 
 
-def _check_components(model: Any) -> None:
+def _checked_blocks(model: Any) -> list[GeneratorBlockData]:
+    """The blocks in force, if all of the model can be solved."""
     if not isinstance(model, BlockData):
         raise TypeError(
             f"SolverFactory('dro') solves a ConcreteModel or one of its blocks, not {type(model).__name__}."
         )
     if not model.parent_component().is_constructed():
         raise ValueError("The model is abstract: solve model.create_instance() instead.")
-    for block in blocks_in_force(model):
+    in_force = blocks_in_force(model)
+    for block in in_force:
         if block.is_rewritten():
             raise UnsupportedModelError(
                 f"A transformation, such as core.scale_model, has changed the rows of {block.name!r} but cannot reach "
@@ -93,3 +94,4 @@ def _check_components(model: Any) -> None:
         for name, value in vars(block).items():
             if type(value).__module__.startswith("pyomo.core.kernel"):
                 raise UnsupportedModelError(f"{name!r} is a pyomo.kernel object, which an ordinary model ignores.")
+    return in_force

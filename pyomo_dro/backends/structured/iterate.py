@@ -19,7 +19,6 @@ from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.backends.structured.newton import NewtonSystem
 from pyomo_dro.program import Constraint, NonNegative
 
-TO_BOUNDARY = 0.99
 HEAVIEST = 300
 """A lone row counts as at most this many rows of data. A heavier one bends the path across many of their kinks."""
 
@@ -126,8 +125,9 @@ class Iterate:
         aim = max(least_gap, min(self.gap, max(aim, 0.2 * self.infeasibility)))
         direction, fastest, fastest_strict = self._direction(aim / self.total_share, reach)
         # Short of the boundary, a few light rows may cross zero rather than block the rest.
-        longest = TO_BOUNDARY / max(TO_BOUNDARY, fastest_strict)
-        length = min(longest, TO_BOUNDARY / max(TO_BOUNDARY, fastest))
+        fraction = 0.999 if reach > 0.95 and self.gap < 1e-2 else 0.99  # nearer once Newton's method converges fast
+        longest = fraction / max(fraction, fastest_strict)
+        length = min(longest, fraction / max(fraction, fastest))
         if length < longest:
             length = rows.longest_crossing(self.state, self.scalars, longest, length, self.gap, np.zeros(100))
         self._move(direction, length)
