@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -81,11 +82,18 @@ def level_of(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _encode(name: Hashable, column: Any) -> tuple[tuple[Hashable, ...], Indices]:
-    native, rows = column.to_native() if hasattr(column, "to_native") else column, slice(None)
+def _values(column: Any) -> tuple[list[Any], Indices | slice]:
+    """Values, and which of them each row has. pandas finds the distinct ones far sooner than it spells out all."""
+    native = column.to_native() if hasattr(column, "to_native") else column
     if hasattr(native, "iloc") and native.dtype.kind in "OU" and native.dtype != object:
-        rows, column = native.array.factorize(use_na_sentinel=False)  # pandas is slow to spell out every row
-    values = column.to_list() if hasattr(column, "to_list") else list(column)
+        with suppress(NotImplementedError):  # lists, which get their own message
+            rows, distinct = native.array.factorize(use_na_sentinel=False)
+            return list(distinct), rows
+    return column.to_list() if hasattr(column, "to_list") else list(column), slice(None)
+
+
+def _encode(name: Hashable, column: Any) -> tuple[tuple[Hashable, ...], Indices]:
+    values, rows = _values(column)
     if isinstance(name, tuple) or any(issubclass(kind, tuple | list | dict) for kind in set(map(type, values))):
         raise TypeError(
             f"The categorical column {name!r} must have a plain name and plain levels, not tuples or lists."
