@@ -192,11 +192,11 @@ def test_a_sample_of_one_class_keeps_its_sign_beside_another_spelling():
 @pytest.mark.parametrize("dtype", ["string", "category", pd.ArrowDtype(pa.string())], ids=str)
 def test_every_text_dtype_gives_the_codes_of_a_list(dtype):
     column = ["b", None, "a", "b"]
-    sample = Sample(None, categories=pd.DataFrame({"c": pd.Series(column, dtype=dtype)}))
+    sample = dro.Sample(None, categories=pd.DataFrame({"c": pd.Series(column, dtype=dtype)}))
     assert sample.levels == [("c", "a"), ("c", "b"), ("c", None)]
     assert sample.categories.ravel().tolist() == column
 
 
 def test_a_column_of_arrow_lists_is_refused_by_name():
     with pytest.raises(TypeError, match="'c' must have a plain name and plain levels"):
-        Sample.from_frame(pd.DataFrame({"c": pd.Series([[1], [2]], dtype=pd.ArrowDtype(pa.list_(pa.int8())))}))
+        dro.Sample.from_frame(pd.DataFrame({"c": pd.Series([[1], [2]], dtype=pd.ArrowDtype(pa.list_(pa.int8())))}))
