@@ -55,6 +55,14 @@ def draws(rng, program, w, losses, margins, shared):
     program.add(LossRows(LOSS, moves - margins[points], losses[points], weight=1 / len(points)))
 
 
+def pairs(rng, program, w, losses):
+    """Rows that join a local variable to one of many others, as those of two balls do."""
+    others, points = program.variables(60, lower=-1, upper=1), np.arange(losses.size).repeat(3)
+    scores = w.premultiplied(table(rng, len(points), w.size, "dense"))
+    program.add(LossRows(LOSS, scores, losses[points] + others[rng.integers(60, size=len(points))], weight=0.003))
+    program.objective += others.sum() * (0.5 / 60)
+
+
 def sums(rng, program, w, losses):
     """Local variables whose sums, through equalities and through long rows, count in the losses."""
     parts = program.variables(7 * losses.size, start=1.0, lower=0, local=True)
@@ -89,6 +97,7 @@ EXTRAS = {
     "a second matrix": lambda rng, program, w, losses, margins, kind: second_matrix(rng, program, w, losses, kind),
     "shared draws": lambda rng, program, w, losses, margins, kind: draws(rng, program, w, losses, margins, True),
     "own draws": lambda rng, program, w, losses, margins, kind: draws(rng, program, w, losses, margins, False),
+    "pairs": lambda rng, program, w, losses, margins, kind: pairs(rng, program, w, losses),
     "sums": lambda rng, program, w, losses, margins, kind: sums(rng, program, w, losses),
     "small cones": lambda rng, program, w, losses, margins, kind: small_cones(rng, program, w, losses),
     "other cones": lambda rng, program, w, losses, margins, kind: other_cones(rng, program, w, losses),

@@ -25,18 +25,18 @@ class FillError(Exception):
 class Elimination:
     """`signs` has the sign of each pivot's diagonal entry. The first `sparse` nodes are the pivots, then the atoms."""
 
-    def __init__(self, jacobian: Jacobian, signs: Signs, sparse: int, nodes: int) -> None:
+    def __init__(self, jacobian: Jacobian, signs: Signs, sparse: int, nodes: int, many_atoms: int) -> None:
         self.jacobian, self.signs = jacobian, signs
         self.starts, self.visit_starts = np.zeros((2, sparse + 1), np.uint32)
         self.long = np.zeros(len(signs), bool)
-        """The pivots whose columns are so full that BLAS makes their update of the dense matrix."""
+        """The pivots whose update of the dense matrix BLAS makes: those with a full column, or with `many_atoms`."""
         entries, vectors = len(jacobian.keys), len(jacobian.starts) + len(signs)
         room = 2 * entries + 1000
         while True:
             index, visits = np.empty(room, np.uint32), np.empty(2 * room, np.uint32)
             lists = np.full(sparse, -1, np.int32), *np.empty((2, vectors), np.int32), np.full(nodes, -1, np.int32)
             found = self.starts, index, self.visit_starts, visits, self.long
-            overflow = _analyse(jacobian.starts, jacobian.keys, *found, *lists)
+            overflow = _analyse(jacobian.starts, jacobian.keys, *found, *lists, many_atoms)
             if overflow < 0:
                 break
             if room > max(MOST_FILL * entries, HARMLESS_FILL):
@@ -73,6 +73,7 @@ def _analyse(
     link: Links,
     cursor: Links,
     mark: Links,
+    many_atoms: int,
 ) -> int:
     """Find each column's nodes, and the vectors that add to it: rows, then pivots' columns, each with its entry.
 
@@ -124,7 +125,7 @@ def _analyse(
         for place in range(begin, filled):
             atoms += pivots <= index[place] < sparse
             kept += pivots <= index[place]
-        long[node] = kept > 8 and (12 * kept * kept > dense * dense or (atoms > 8 and dense <= 2000))
+        long[node] = atoms >= many_atoms or (kept > 8 and 12 * kept * kept > dense * dense)
         reach = pivots if long[node] else sparse
         if filled > begin and index[begin] < reach:
             cursor[rows + node], link[rows + node], head[index[begin]] = begin, head[index[begin]], rows + node

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from pyomo_dro.arrays import Vector
-from pyomo_dro.backends.structured.compiled import Signs, Table, kernel
+from pyomo_dro.arrays import Indices, Vector, is_sparse
+from pyomo_dro.backends.structured.compiled import Positions, Signs, Table, kernel
 from pyomo_dro.backends.structured.elimination import Elimination
 from pyomo_dro.backends.structured.layout import Layout
-from pyomo_dro.backends.structured.products import Product, add_dense_entries, chunks, half_of_squares
+from pyomo_dro.backends.structured.products import Product, chunks, half_of_squares
 from pyomo_dro.backends.structured.threads import single_blas
 
 REGULARISATION = 1e-14
@@ -28,9 +28,23 @@ class NewtonSystem:
     def __init__(self, layout: Layout) -> None:
         nodes = self.nodes = layout.nodes
         self.signs, self.products = nodes.signs[nodes.sparse :], nodes.products
-        self.columns = Elimination(layout.jacobian, nodes.signs[: nodes.pivots], nodes.sparse, nodes.size)
+        # A pivot's atoms become one dense row, which a sparse matrix makes worth while only for many.
+        has_sparse = any(is_sparse(product.matrix) for product in self.products)
+        many_atoms = 2 if not has_sparse else 9 if len(self.signs) <= 2000 else nodes.size
+        self.columns = Elimination(layout.jacobian, nodes.signs[: nodes.pivots], nodes.sparse, nodes.size, many_atoms)
         self.long = np.flatnonzero(self.columns.long)
-        self.in_long = self._met_by(self.columns.index[: self.columns.starts[nodes.pivots]]) if len(self.long) else []
+        self.in_long, self.width = [], len(self.signs)
+        """The products that long pivots meet, and how many dense nodes BLAS takes. It leaves those that few meet."""
+        if len(self.long):
+            met = self.columns.index[: self.columns.starts[nodes.pivots]]
+            self.in_long = self._met_by(met)
+            width = max((product.span.stop for product in self.in_long), default=0)
+            beyond = np.count_nonzero(
+                met[np.repeat(self.columns.long, np.diff(self.columns.starts[: nodes.pivots + 1]))]
+                >= nodes.sparse + width
+            )
+            if width and 4 * beyond < len(self.long) * (self.width - width):
+                self.width = width
         spans = (self.columns.starts[[product.atoms.start, product.atoms.stop]] for product in self.products)
         self.partners = [self._met_by(self.columns.index[first:end]) for first, end in spans]
         self.half, self.units = np.empty((len(self.signs), len(self.signs))), np.empty(len(self.signs))
@@ -45,19 +59,15 @@ class NewtonSystem:
         columns.assemble(weights, half)
         for product, partners in zip(self.products, self.partners, strict=True):
             product.add_squares(columns, half, self.nodes.map)
-            for rows in chunks(product.matrix.shape[0], size) if partners else ():
-                coupled = np.zeros((rows.stop - rows.start, size))
-                for partner in partners:
-                    partner.add_rows(columns, product.nodes(rows), coupled)
-                used = np.flatnonzero(coupled.any(axis=0))
-                span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
-                half[product.places, span] += product.transposed_times(rows, coupled[:, span])
-        for rows in chunks(len(self.long), size):
-            pivots, coupled = self.long[rows], np.zeros((rows.stop - rows.start, size))
-            add_dense_entries(columns, pivots, coupled)
-            for product in self.in_long:
-                product.add_rows(columns, pivots, coupled)
-            half += half_of_squares(coupled, columns.diagonal[pivots])
+            if partners:
+                span = slice(min(each.span.start for each in partners), max(each.span.stop for each in partners))
+                for rows in chunks(product.matrix.shape[0], span.stop):
+                    coupled = _carried(columns, product.nodes(rows), partners, span.stop)
+                    half[product.places, span] += product.transposed_times(rows, coupled[:, span])
+        for rows in chunks(len(self.long), self.width):
+            coupled = _carried(columns, self.long[rows], self.in_long, self.width)
+            _add_dense_entries(*(*columns.columns, columns.diagonal, self.long[rows], coupled, half))
+            half[: self.width, : self.width] += half_of_squares(coupled, columns.diagonal[self.long[rows]])
         if size:
             _equilibrate(half, self.signs, self.units)
             with single_blas() if size in UNTHREADED else nullcontext():
@@ -72,6 +82,34 @@ class NewtonSystem:
         self.nodes.fill_atoms(right)
         self.columns.backward(right)
         return right
+
+
+def _carried(columns: Elimination, nodes: Indices, products: list[Product], width: int) -> Vector:
+    """For each node, its couplings to the products' atoms as a row over the first dense nodes."""
+    coupled = np.zeros((len(nodes), width))
+    for product in products:
+        product.add_rows(columns, nodes, coupled)
+    return coupled
+
+
+@kernel
+def _add_dense_entries(
+    starts: Positions, index: Positions, values: Vector, diagonal: Vector, pivots: Indices, coupled: Table, half: Table
+) -> None:
+    """Complete the pivots' rows of `coupled`, and make the updates of `half` for their entries beyond those rows."""
+    sparse, width = len(diagonal), coupled.shape[1]
+    for row in range(len(pivots)):
+        end = starts[pivots[row] + 1]
+        for entry in range(starts[pivots[row]], end):
+            place, factor = index[entry] - sparse, diagonal[pivots[row]] * values[entry]
+            if 0 <= place < width:
+                coupled[row, place] += values[entry]
+            elif place >= width:  # the entries are sorted, so the row is complete
+                for column in range(width):
+                    half[np.uint32(place), column] += factor * coupled[row, column]
+                half[place, place] += 0.5 * factor * values[entry]
+                for later in range(entry + 1, end):
+                    half[place, index[later] - sparse] += factor * values[later]
 
 
 @kernel

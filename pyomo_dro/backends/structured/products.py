@@ -46,6 +46,7 @@ class Product:
             width,
             run,
         )
+        self.span = self.places if isinstance(self.places, slice) else slice(int(places.min()), int(places.max()) + 1)
         self.transposed = self.matrix.T
         self.square = (self.places, self.places) if isinstance(self.places, slice) else np.ix_(places, places)
 
@@ -118,11 +119,6 @@ def half_of_squares(matrix: Vector, weights: Vector, with_ones: bool = False) ->
     return up.T @ up - down.T @ down if len(down) else up.T @ up
 
 
-def add_dense_entries(columns: Elimination, nodes: Indices, total: Vector) -> None:
-    """To each row of `total`, add that node's couplings to the dense nodes."""
-    _add_dense_entries(*columns.columns, nodes, len(columns.diagonal), total)
-
-
 @kernel
 def _scale_by_sign(matrix: FixedTable, weights: Vector, scaled: Table) -> tuple[int, int]:
     """Rows of positive weight fill `scaled` from the top, and the negative ones from the bottom."""
@@ -181,16 +177,6 @@ def _spread(
             else:
                 for column in range(width):
                     total[target, places[column]] += factor * entries[row * width + column]
-
-
-@kernel
-def _add_dense_entries(
-    starts: Positions, index: Positions, values: Vector, nodes: Indices, sparse: int, total: Table
-) -> None:
-    for target in range(len(nodes)):
-        for entry in range(starts[nodes[target]], starts[nodes[target] + 1]):
-            if index[entry] >= sparse:
-                total[target, index[entry] - sparse] += values[entry]
 
 
 @kernel
