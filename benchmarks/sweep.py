@@ -1,7 +1,7 @@
 """Every loss, set and norm through each interface: ``python -m benchmarks.sweep [--inputs ...] [--models ...]``.
 
 A cell has the seconds for the norms 1, 2 and inf, end to end. "refused" is a stated limit or a combination that does
-not exist, and a star marks a solve that ended without a certificate.
+not exist. A star marks a solve that ended without a certificate, as after 20 s or an estimator's 50 rounds.
 """
 
 import argparse
@@ -17,12 +17,12 @@ import scipy.sparse as sp
 import pyomo_dro as dro
 from benchmarks.common import ATTACK, RADIUS
 from pyomo_dro import divergences
-from pyomo_dro.estimators import RobustClassifier, RobustRegressor
+from pyomo_dro.estimators import NotCertifiedError, RobustClassifier, RobustRegressor
 
 INPUTS = {"tiny": (60, 8), "tall": (20_000, 20), "wide": (80, 2000), "sparse": (5000, 500)}
 FOR_TWO_BALLS = {"tiny": (60, 8), "tall": (2000, 20), "wide": (80, 200), "sparse": (500, 100)}
 NORMS = (1, 2, math.inf)
-REAL_ROWS, DRAWS, SECONDS = 30, 8, 60
+REAL_ROWS, DRAWS, SECONDS = 30, 8, 20
 REGRESSION = {
     "absolute": dro.AdversarialAbsoluteLossBlock,
     "huber": dro.AdversarialHuberLossBlock,
@@ -101,11 +101,12 @@ def regularized(name, X, target, norm):
 
 
 def classifier(loss, approximation, X, target, norm):
-    fit = RobustClassifier(loss, radius=RADIUS, label_cost=1.0, norm=norm, attack_radius=ATTACK, attack_norm=norm).fit
+    settings = {"label_cost": 1.0, "norm": norm, "attack_radius": ATTACK, "attack_norm": norm}
+    estimator = RobustClassifier(loss, radius=RADIUS, solver_options={"max_rounds": 50}, **settings)
     if approximation is None:
-        return fit(X, target > 0)
-    fit.__self__.set_params(approximation=approximation, auxiliary_share=0.05)
-    return fit(X, target > 0, auxiliary=np.arange(len(target)) >= REAL_ROWS)
+        return estimator.fit(X, target > 0)
+    estimator.set_params(approximation=approximation, auxiliary_share=0.05)
+    return estimator.fit(X, target > 0, auxiliary=np.arange(len(target)) >= REAL_ROWS)
 
 
 def regressor(loss, X, target, norm):
@@ -147,6 +148,8 @@ def cell(route, data):
         started = time.perf_counter()
         try:
             mark = "" if route(*data, norm) else "*"
+        except NotCertifiedError:
+            times.append(f"{time.perf_counter() - started:.2g}*")
         except dro.UnsupportedModelError:
             times.append("refused")
         else:
