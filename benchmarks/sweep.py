@@ -175,6 +175,8 @@ def main():
                     "estimator": estimator,
                     "expansion": partial(expanded, build),
                 }
+                if model.startswith("two") and name != "tiny":
+                    routes["expansion"] = None  # it has rows for every pair, and takes minutes
                 cells = [cell(routes[route], data) if routes[route] else "" for route in options.routes]
                 print(f"| {name} | {model} |", " | ".join(cells), "|", flush=True)
 
