@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from benchmarks import sweep
 from pyomo_dro import LogLoss
 from pyomo_dro.backends import ClarabelBackend, Request, Status, StructuredBackend
 from pyomo_dro.backends.base import Restart
 from pyomo_dro.backends.structured import elimination, products
 from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
+from pyomo_dro.estimators import RobustClassifier
 from pyomo_dro.program import Affine, Equal, Exponential, LossRows, NonNegative, Power, Program, SecondOrder, Term
 
 LOSS = LogLoss()
@@ -210,3 +212,11 @@ def test_a_restart_takes_new_rows_and_notices_other_ones():
 
 def test_importing_the_package_does_not_load_numba():
     subprocess.run([sys.executable, "-c", "import sys, pyomo_dro; assert 'numba' not in sys.modules"], check=True)
+
+
+def test_a_lagging_dual_residual_is_not_a_stall_while_the_gap_falls():
+    X, target = sweep.make_input("tall", "two balls")
+    settings = {"radius": 0.01, "label_cost": 1.0, "norm": 1, "attack_radius": 0.05, "attack_norm": 1}
+    fit = RobustClassifier("smooth_hinge", auxiliary_share=0.05, solver_options={"backend": "structured"}, **settings)
+    fit.fit(X, target > 0, auxiliary=np.arange(len(X)) >= 30)
+    assert fit.worst_case_loss_ == pytest.approx(0.498601, abs=2e-6)

@@ -18,7 +18,7 @@ from pyomo_dro.backends.structured.threads import own_threads
 WARM_ITERATIONS = 25
 MAX_ITERATIONS = 200
 PATIENCE = 15
-"""Iterations near the end without a better certificate, before the method gives up."""
+"""Iterations near the end with neither a better certificate nor a much smaller gap, before the method gives up."""
 NEAR = 1e-3
 
 
@@ -49,7 +49,7 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
 def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
     offset = float(point.program.objective.constants()[0])
     best, best_error, last_gain = Outcome(Status.STALLED), math.inf, 0
-    drift, restart, best_point = 0.0, request.restart, None
+    drift, restart, best_point, last_gap = 0.0, request.restart, None, math.inf
     if request.verbose:
         print(f"{'iteration':>12} {'objective':>16} {'lower bound':>16} {'infeasibility':>14}")
     for iteration in range(WARM_ITERATIONS if warm else MAX_ITERATIONS):
@@ -79,6 +79,8 @@ def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
         if error < best_error or best_error > NEAR:
             last_gain = iteration if error < 0.9 * best_error or best_error > NEAR else last_gain
             best_error, best_point, best.lower_bound = error, (point.x, point.dual.copy()), lower
+        if point.gap < 0.1 * last_gap:  # the dual residual may lag behind until the last few steps
+            last_gain, last_gap = iteration, point.gap
         best.iterations = iteration + 1
         if error <= request.gap and lower > -math.inf:
             best.status = Status.OPTIMAL
