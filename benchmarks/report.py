@@ -25,7 +25,9 @@ def chart(runs, path):
         color = ["tab:blue", "0.35", "0.6", "tab:green"][place]
         bars = axes.bar([k + 0.22 * (place - 1.5) for k in range(len(own))], seconds, 0.2, label=label, color=color)
         capped = [">" * run["extra_info"].get("capped", False) for run in own]
-        axes.bar_label(bars, [f"{mark}{value:.2g}" for mark, value in zip(capped, seconds, strict=True)], fontsize=8)
+        axes.bar_label(
+            bars, [f"{mark}{float(f'{value:.2g}'):g}" for mark, value in zip(capped, seconds, strict=True)], fontsize=8
+        )
     axes.set_xticks(range(len(shapes)), [f"{rows:,} x {columns}" for rows, columns in shapes])
     axes.set(yscale="log", ylabel="seconds, end to end", title="Robust logistic regression on one ball")
     axes.margins(y=0.1)
