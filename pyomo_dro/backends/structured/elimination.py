@@ -34,9 +34,10 @@ class Elimination:
         room = 2 * entries + 1000
         while True:
             index, visits = np.empty(room, np.uint32), np.empty(2 * room, np.uint32)
-            lists = np.full(sparse, -1, np.int32), *np.empty((2, vectors), np.int32), np.full(nodes, -1, np.int32)
+            head, mark = np.full(sparse, -1, np.int32), np.full(nodes, -1, np.int32)
+            link, cursor = np.empty((2, vectors), np.int32)
             found = self.starts, index, self.visit_starts, visits, self.long
-            overflow = _analyse(jacobian.starts, jacobian.keys, *found, *lists, many_atoms)
+            overflow = _analyse(*(jacobian.starts, jacobian.keys, *found, head, link, cursor, mark, many_atoms))
             if overflow < 0:
                 break
             if room > max(MOST_FILL * entries, HARMLESS_FILL):
