@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +13,7 @@ from pyomo_dro.formulations.levels import Levels
 from pyomo_dro.maths.categories import level_of
 from pyomo_dro.maths.metric import is_mapping
 from pyomo_dro.maths.sample import Sample
+from pyomo_dro.program import Affine
 
 
 def entries(vector: Any, name: str) -> list[Any]:
@@ -88,7 +89,7 @@ class Columns:
         return given if self.order == sorted(self.order) else tuple(given[number] for number in self.order)
 
 
-def read_levels(inputs: Inputs, level_coef: Any, sample: Sample) -> Levels | None:
+def read_levels(inputs: Inputs, level_coef: Any, sample: Sample, beside: Sequence[Affine]) -> Levels | None:
     """The level coefficients, in the order of the sample's categorical columns."""
     if level_coef is not None and not is_mapping(level_coef):
         raise TypeError("level_coef must be indexed by (column, level): pyo.Var(sample.levels).")
@@ -104,7 +105,8 @@ def read_levels(inputs: Inputs, level_coef: Any, sample: Sample) -> Levels | Non
         if not isinstance(key, tuple) or len(key) != 2:
             raise ValueError(f"level_coef must be indexed by (column, level), but has the index {key!r}.")
         grouped.setdefault(key[0], {})[level_of(key[1])] = member
-    coef = inputs.vector([member for members in grouped.values() for member in members.values()], "level_coef")
+    in_order = [member for members in grouped.values() for member in members.values()]
+    coef = inputs.vector(in_order, "level_coef", beside=beside)
     levels = Levels(tuple(grouped), tuple(tuple(members) for members in grouped.values()), coef)
     levels.numbers(sample)  # fails on a column or level that either side lacks
     return levels

@@ -57,12 +57,14 @@ class LinearLossBlockData(LossBlockData):
         columns, scale = Columns(self.arguments["coef"], center, inputs=inputs), self.arguments["attack_scale"]
         scale = columns.in_data_order(1.0 if scale is None else scale, "attack_scale")
         radius, order = self._attack()
+        coef, given = inputs.vector(columns.coef, "coef"), self._intercept()
+        intercept = inputs.vector(given, "intercept", beside=[coef]) if given else Affine(1)
         model = LinearModel(
-            inputs.vector(columns.coef, "coef"),
-            inputs.vector(intercept, "intercept") if (intercept := self._intercept()) else Affine(1),
+            coef,
+            intercept,
             radius,
             WeightedNorm(by_column(scale, center.columns, "attack_scale", numbers.nonnegative), dual_order(order)),
-            read_levels(inputs, self.arguments.get("level_coef"), center),
+            read_levels(inputs, self.arguments.get("level_coef"), center, [coef, intercept]),
         )
         if (cost := columns.in_data_order(metric.feature_cost, "feature_cost")) is not metric.feature_cost:
             metric = replace(metric, feature_cost=cost)

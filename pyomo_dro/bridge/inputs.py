@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,12 +41,18 @@ class Inputs:
     def knows(self, variable: VarData) -> bool:
         return id(variable) in self._columns
 
-    def vector(self, expressions: Iterable[Any], name: str, *, read: bool = True) -> Affine:
-        """Distinct program variables, one for each expression. `name` is the argument's, for messages."""
+    def vector(
+        self, expressions: Iterable[Any], name: str, *, read: bool = True, beside: Sequence[Affine] = ()
+    ) -> Affine:
+        """A program variable for each expression, distinct from each other and from those of the vectors `beside`.
+
+        `name` is the argument's, for messages.
+        """
         name, columns = f"{self.owner}: {name}", dict[int, None]()
+        taken = {column for vector in beside for term in vector.terms for column in term.columns.tolist()}
         for expression in expressions:
             column = self.column(expression) if isinstance(expression, VarData) and not expression.fixed else None
-            if column is None or column in columns:
+            if column is None or column in columns or column in taken:
                 column = len(self.slots)
                 self.slots.append(expression)
                 self.derived[column] = name

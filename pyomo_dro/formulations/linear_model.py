@@ -48,7 +48,8 @@ class WeightedNorm:
 class LinearModel:
     """The score ``coef . x + intercept + level coefficients``.
 
-    An attacker moves it by up to ``attack_radius * attack_norm(coef)``. `coef` is a plain vector of variables.
+    An attacker moves it by up to ``attack_radius * attack_norm(coef)``. The coefficients, the intercept and the
+    level coefficients are plain vectors of variables, and no two share one.
     """
 
     coef: Affine

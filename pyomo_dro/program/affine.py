@@ -16,7 +16,7 @@ FEW_ROWS = 4
 
 
 class Term(NamedTuple):
-    """``scale * (matrix @ x[columns])[index]``.
+    """``scale * (matrix @ x[columns])[index]``, where no column is repeated.
 
     No matrix is the identity. No index keeps the rows in order, or repeats the only one.
     """

@@ -264,3 +264,38 @@ def test_slices_inside_a_mapping():
     m.w = pyo.Var([0, 1], range(4), initialize=lambda m, group, k: group + 1)
     m.size = dro.NormBlock([0, 1], of={group: m.w[group, :] for group in (0, 1)}, norm=1)
     assert [block.tight_value() for block in m.size.values()] == [4, 8]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_an_intercept_that_is_also_a_coefficient(seed):
+    (X, y), (taller, its_y) = make_data(400, 12, seed), make_data(800, 12, seed + 10)
+    y[:100] = 1
+    m = classifier(dro.Sample(taller, its_y))
+    m.second_loss = dro.AdversarialLogLossBlock(coef=m.w, intercept=m.w[1])
+    m.second = dro.WassersteinBallBlock(loss=m.second_loss, center=dro.Sample(X, y), radius=0.03)
+    m.obj.expr += m.second.worst_case
+    w, b = cp.Variable(12), cp.Variable()
+    (risk, rows), (other, other_rows) = literal_ball(w, b, taller, its_y, 0.03), literal_ball(w, w[1], X, y, 0.03)
+    assert certified_value(m, "structured") == close(literal_minimum(risk + other, rows + other_rows))
+
+
+@pytest.mark.parametrize("shared", ["intercept", "coef"])
+def test_a_level_coefficient_that_is_used_twice(shared):
+    X, y = make_data(600, 12)
+    y[:200] = 1
+    center = dro.Sample(X, y, categories=np.arange(600) // 200)
+
+    def solved(tied):
+        m = pyo.ConcreteModel()
+        m.w, m.b, m.g = pyo.Var(range(12)), pyo.Var(), pyo.Var(center.levels)
+        level, given = m.g[center.levels[0]], {"coef": list(m.w.values()), "intercept": [m.b]}
+        if tied:
+            m.tie = pyo.Constraint(expr=given[shared][0] == level)
+        else:
+            given[shared][0] = level
+        m.loss = dro.AdversarialLogLossBlock(coef=given["coef"], intercept=given["intercept"][0], level_coef=m.g)
+        m.risk = dro.WassersteinBallBlock(loss=m.loss, center=center, radius=0.02)
+        m.obj = pyo.Objective(expr=m.risk.worst_case)
+        return certified_value(m, "clarabel" if tied else "structured"), m.risk.evaluate()
+
+    assert solved(tied=False) == close(solved(tied=True))
