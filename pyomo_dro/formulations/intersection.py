@@ -12,10 +12,10 @@ from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.formulations.ball import MarginBall, spend_on_travel
 from pyomo_dro.formulations.categorical import margin_ball
-from pyomo_dro.formulations.levels import indicators
 from pyomo_dro.formulations.linear_model import LinearModel, WeightedNorm
+from pyomo_dro.formulations.pair_ends import Ends, Scenarios
 from pyomo_dro.formulations.pair_expansion import add_every_pair
-from pyomo_dro.formulations.pair_oracle import Ends, PairOracle, Scenarios
+from pyomo_dro.formulations.pair_oracle import PairOracle
 from pyomo_dro.formulations.pairs import PairDual
 from pyomo_dro.maths.centers import Centers
 from pyomo_dro.maths.inner import Prices, inner_for
@@ -25,7 +25,7 @@ from pyomo_dro.maths.price_search import Column, Mixture, best_mixture
 from pyomo_dro.maths.rules import Rule
 from pyomo_dro.maths.sample import Sample
 from pyomo_dro.maths.transport import Plan
-from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, RowGenerator, Separation, Term
+from pyomo_dro.program import Affine, Constraint, LossRows, NonNegative, Program, RowGenerator, Separation
 from pyomo_dro.program.generator import FlatDirection
 
 IDLE_ROUNDS, IDLE_GAPS = 2, 2.0
@@ -72,6 +72,8 @@ class MarginIntersection(RowGenerator):
     look at come from a transport problem over the pairs' gains.
     """
 
+    sizes = Affine(0)
+
     def __init__(self, rule: Rule, ends: Ends, radii: tuple[float, float]) -> None:
         self.rule, self.loss, self.ends, self.radii = rule, rule.loss, ends, radii
         self.model, self.centers, self.steepness = ends.model, ends.centers, WeightedNorm.dual_of(ends.costs)
@@ -108,7 +110,6 @@ class MarginIntersection(RowGenerator):
         self.dual = PairDual(program, self.centers, self.radii, self.loss.value(self.attack(program.start))[0] + 1)
         limit = (self.dual.tilt + 2 * self.dual.toll) * (1 / self.loss.lipschitz)
         room, movable = limit.item(program.start), self.centers.movable
-        self.sizes = Affine(0)
         if self.ends.costs.norm < math.inf or not len(movable):
             self.steepness.bound(program, self.model.coef, limit, 0.5 / room)
             return
@@ -119,27 +120,16 @@ class MarginIntersection(RowGenerator):
             program.add(NonNegative(self.sizes - scaled, weight=0.25 / room))
         program.add(NonNegative(limit - self.sizes.sum(), weight=0.5 / room))
 
-    def _arguments(self, scenarios: Scenarios) -> Affine:
-        """Of the loss, without the attack."""
-        model, signs, levels = self.model, scenarios.signs[:, None], self.model.levels
-        parts = [(model.coef, scenarios.X * signs), *([(model.intercept, signs)] if model.intercept.terms else [])]
-        parts += [(self.sizes, scenarios.spreads)] if scenarios.spreads.size else []
-        columns = np.concatenate([variables.terms[0].columns for variables, _ in parts])
-        arguments = Affine(len(signs), [Term(columns, np.hstack([matrix for _, matrix in parts]))])
-        if levels is not None:
-            arguments += levels.coef.premultiplied(indicators(scenarios.levels, levels.coef.size)) * scenarios.signs
-        return arguments
-
     def _exact_rows(self, scenarios: Scenarios) -> LossRows:
         costs, detours = self.ends.relabelling(scenarios.pairs, scenarios.signs)
         bound = self.dual.allowance(scenarios.pairs, costs + scenarios.costs, detours + scenarios.detours)
-        return LossRows(self.loss, self.attack + self._arguments(scenarios), bound)
+        return LossRows(self.loss, self.attack + self.ends.arguments(scenarios, self.sizes), bound)
 
     def _chord_rows(self, segment: int, ends: list[Scenarios]) -> LossRows:
         heights = []
         for knot, end in zip(self.rule.knots[segment:].tolist(), ends, strict=False):
             price = self.dual.tilt * end.costs + self.dual.toll * end.detours
-            heights.append((self.attack + self._arguments(end)) * knot - price if knot else -price)
+            heights.append((self.attack + self.ends.arguments(end, self.sizes)) * knot - price if knot else -price)
         bound = self.dual.allowance(ends[0].pairs, *self.ends.relabelling(ends[0].pairs, ends[0].signs))
         return self.rule.chord_rows(segment, heights[0], heights[1], bound)
 
@@ -225,8 +215,10 @@ class MarginIntersection(RowGenerator):
         masses, levels = np.concatenate([share * masses for share, (_, masses) in plans]), self.model.levels
         coded = None if levels is None else levels.categories(scenarios.levels)
         origins = self.centers.split(scenarios.pairs)[0]
-        sample = self.centers.samples[0].moved(origins, masses, X=scenarios.X, signs=-scenarios.signs, coded=coded)
-        arguments = self.model.attack_at(values) + self._arguments(scenarios)(values)
+        sample = self.centers.samples[0].moved(
+            origins, masses, X=self.ends.features(scenarios), signs=-scenarios.signs, coded=coded
+        )
+        arguments = self.model.attack_at(values) + self.ends.arguments(scenarios, self.sizes)(values)
         coef = self.model.coef(values)
         return spend_on_travel(sample, arguments, self.loss, coef, self.ends.costs, travel, tolerance)
 
@@ -249,7 +241,7 @@ class MarginIntersection(RowGenerator):
         columns, masses = [], centers.plan.masses
         for side in (0, 1):
             end = self.ends.at_end(centers.plan.pairs, side)
-            loss = masses @ self.loss.value(self.model.attack_at(values) + self._arguments(end)(values))
+            loss = masses @ self.loss.value(self.model.attack_at(values) + self.ends.arguments(end, self.sizes)(values))
             cost, detour = (self.ends.spending(end) @ masses).tolist()
             columns.append(Column(float(loss), cost, detour, (end, masses)))
         return best_mixture(best_at, columns, (self.radii[0], self.overlap), self._slope(values), tolerance)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyomo_dro.arrays import Indices, Vector
-from pyomo_dro.formulations.pair_oracle import Ends
+from pyomo_dro.formulations.pair_ends import Ends
 from pyomo_dro.formulations.pairs import PairDual
 from pyomo_dro.maths.norms import bound_norm, dual_order
 from pyomo_dro.maths.rules import Rule

@@ -3,79 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyomo_dro.arrays import Indices, Vector
-from pyomo_dro.formulations.linear_model import LinearModel
-from pyomo_dro.maths.centers import Centers
-from pyomo_dro.maths.inner import SIGNS, Batch, Move, NormInner, Prices, inner_for
+from pyomo_dro.formulations.pair_ends import Ends, Scenarios, blend
+from pyomo_dro.maths.inner import SIGNS, Batch, EuclideanInner, Move, NormInner, Prices
 from pyomo_dro.maths.rules import Found, Rule
 from pyomo_dro.maths.switches import LevelTable, SwitchInner
 from pyomo_dro.maths.transport import Plan, best_plan, row_chunks
-
-
-class Scenarios(NamedTuple):
-    """Points that nature may choose for pairs. Each has the label ``-signs``, so that its omega is ``signs * coef``."""
-
-    pairs: Indices
-    signs: Vector
-    X: Vector
-    levels: Indices
-    costs: Vector
-    """Of features and categories, from the pair's first end."""
-    detours: Vector
-    spreads: Vector
-    """The half-widths of a box around `X` whose points all cost no more. Without columns, there is no box."""
-
-    def rows(self, chosen: Any) -> Scenarios:
-        return Scenarios(*(field[chosen] for field in self))
-
-    @staticmethod
-    def joined(parts: list[Scenarios]) -> Scenarios:
-        return Scenarios(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-class Ends:
-    """The rows of both centres as a model sees them."""
-
-    def __init__(self, model: LinearModel, centers: Centers) -> None:
-        self.model, self.centers, self.costs, levels = model, centers, centers.costs, model.levels
-        self.inner = inner_for(self.costs.norm)
-        self.signs = [sample.signs for sample in centers.samples]
-        self.numbers = [levels.numbers(s) if levels else np.empty((len(s), 0), np.intp) for s in centers.samples]
-        self.changeable = levels.changeable(self.costs) if levels else np.empty(0, np.intp)
-
-    def items(self, pairs: Indices) -> tuple[Indices, Vector]:
-        """For each pair and each label that it can have: the pair's position, and the sign."""
-        positions = np.arange(len(pairs))
-        if self.costs.label == math.inf:
-            return positions, -self.signs[0][self.centers.split(pairs)[0]]
-        return np.repeat(positions, 2), np.tile(SIGNS, len(pairs))
-
-    def relabelling(self, pairs: Indices, signs: Vector) -> tuple[Vector, Vector]:
-        """The cost and the detour of the label."""
-        first, second = (own[rows] == signs for own, rows in zip(self.signs, self.centers.split(pairs), strict=True))
-        return np.where(first, self.costs.label, 0.0), np.where(first & second, 2 * self.costs.label, 0.0)
-
-    def spending(self, scenarios: Scenarios) -> Vector:
-        """The whole cost and the whole detour of each scenario: shape (2, scenarios)."""
-        costs, detours = self.relabelling(scenarios.pairs, scenarios.signs)
-        own = self.centers.detours.reshape(-1)[scenarios.pairs]
-        return np.array([costs + scenarios.costs, detours + scenarios.detours + own])
-
-    def at_end(self, pairs: Indices, side: int) -> Scenarios:
-        """Each pair's first or second end itself."""
-        ends = self.centers.split(pairs)
-        rows, origins = ends[side], self.numbers[0][ends[0]]
-        levels = self.numbers[side][rows]
-        costs = side * self.centers.lengths[ends] + self.switching(origins, levels)
-        X = self.centers.features[side][rows]
-        return Scenarios(pairs, -self.signs[side][rows], X, levels, costs, np.zeros(len(pairs)), X[:, :0])
-
-    def switching(self, old: Indices, new: Indices) -> Vector:
-        return np.asarray((old != new)[:, self.changeable] @ self.costs.categories[self.changeable])
 
 
 class _BothInners:
@@ -97,6 +33,8 @@ class PairOracle:
         self.centers, model = ends.centers, ends.model
         coef, self.attack, self.table = model.coef(values), model.attack_at(values), None
         self.omega = (coef / ends.costs.features)[self.centers.movable]
+        self.heading = coef / ends.costs.features**2
+        """Omega as a shift of the columns."""
         self.scores = self.centers.features[0] @ coef + model.intercept.item(values)
         if model.levels is not None:
             level_coef, columns = model.levels.coef(values), ends.changeable
@@ -125,17 +63,24 @@ class PairOracle:
 
     def scenarios(self, pairs: Indices, signs: Vector, slopes: Vector, boxes: bool = False) -> Scenarios:
         """The inner problems' maximisers. In the infinity norm, each is a corner of one of the `boxes`."""
+        chunks = row_chunks(len(pairs), max(8, len(self.omega)), 160_000)
+        return Scenarios.joined([self._scenarios(pairs[rows], signs[rows], slopes[rows], boxes) for rows in chunks])
+
+    def _scenarios(self, pairs: Indices, signs: Vector, slopes: Vector, boxes: bool) -> Scenarios:
         centers, inner, items = self.centers, self._inner(pairs, signs), np.arange(len(pairs))
         first, second, _, lengths = inner.numeric.batch
-        X, levels = centers.features[0][first], self.ends.numbers[0][first]
-        shifts = inner.numeric.shifts(items, slopes)
-        steps, spreads = inner.numeric.steps(), X[:, :0]
+        levels, shifts = self.ends.numbers[0][first], inner.numeric.shifts(items, slopes)
+        steps, spreads = inner.numeric.steps(), np.empty((len(pairs), 0))
         costs, detours = way_through(shifts, steps, lengths, centers.costs.norm)
         if boxes:
             near, far = costs[:, None], (lengths + detours - costs)[:, None]
             low, high = np.maximum(-near, steps - far), np.minimum(near, steps + far)
             shifts, spreads = (high + low) / 2, np.maximum(high - low, 0) / 2
-        X[:, centers.movable] += shifts / centers.costs.features[centers.movable]
+        if self.ends.blends and isinstance(inner.numeric, EuclideanInner):
+            X = blend(*inner.numeric.factors(items, slopes), self.heading)
+        else:
+            X = centers.features[0][first]
+            X[:, centers.movable] += shifts / centers.costs.features[centers.movable]
         if inner.switches is not None:
             origins, targets = levels.copy(), self.ends.numbers[1][second]
             levels[:, self.ends.changeable] = inner.switches.levels(items, slopes)

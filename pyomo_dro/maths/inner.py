@@ -90,7 +90,7 @@ class EuclideanInner(NormInner):
     def _prepare(self) -> None:
         first, second, signs, lengths = self.batch
         self.size = float(np.linalg.norm(self.omega))
-        rises = signs * ((self.points[1] @ self.omega)[second] - (self.points[0] @ self.omega)[first])
+        rises = signs * (_products(self.points[1], second, self.omega) - _products(self.points[0], first, self.omega))
         self.cos, self.sin = _angle(rises, self.size * lengths)
 
     def _position(self, items: Indices, slopes: Vector) -> tuple[Vector, Vector]:
@@ -115,11 +115,16 @@ class EuclideanInner(NormInner):
         gain = self.size * (along * self.cos[items] + across * self.sin[items])
         return Move(gain * lengths, cost * lengths, detour * lengths)
 
-    def shifts(self, items: Indices, slopes: Vector) -> Vector:
+    def factors(self, items: Indices, slopes: Vector) -> tuple[Vector, Vector]:
+        """The maximisers as multiples of ``d`` and of omega."""
         along, across = self._position(items, slopes)
         across = across / np.maximum(self.sin[items], 1e-300)
         reach = across * self.batch.signs[items] * self.batch.lengths[items] / (self.size or 1.0)
-        return np.asarray((along - across * self.cos[items])[:, None] * self.steps(items) + np.outer(reach, self.omega))
+        return along - across * self.cos[items], reach
+
+    def shifts(self, items: Indices, slopes: Vector) -> Vector:
+        along, reach = self.factors(items, slopes)
+        return np.asarray(along[:, None] * self.steps(items) + np.outer(reach, self.omega))
 
     @staticmethod
     def ceiling(omega: Vector, prices: Prices, first: Vector, second: Vector, lengths: Vector) -> Vector:
@@ -133,6 +138,10 @@ class EuclideanInner(NormInner):
         heights = np.where(arrives, pull * cos - prices.tilt, parallel * cos + (prices.toll - normal * sin))
         heights[stays] = 0.0
         return np.asarray(heights * lengths)
+
+
+def _products(points: Vector, rows: Indices, omega: Vector) -> Vector:
+    return points[rows] @ omega if len(rows) < len(points) else (points @ omega)[rows]
 
 
 def _angle(products: Vector, sizes: Vector) -> tuple[Vector, Vector]:

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+import scipy.sparse as sp
 
 import pyomo_dro as dro
+from pyomo_dro.formulations import pair_ends
 from tests.intersection_support import ATTACK, literal_rule, radii_for, two_ball_classifier, two_samples, value_on_highs
 from tests.support import certified_value, classifier, close, expected_loss, solve, transport_cost, values
 
@@ -224,3 +226,37 @@ def test_bad_arguments_are_named(levels, options, message):
 def test_another_solver_is_told_the_two_ways_out():
     with pytest.raises(dro.UnsupportedModelError, match=r"SolverFactory\('dro'\).*approximation='affine'"):
         value_on_highs(two_ball_classifier(two_samples(), [5, 5]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_blends_are_the_scenarios_written_out(seed, monkeypatch):
+    """They stand for wide scenarios in the 2-norm."""
+    monkeypatch.setattr(pair_ends, "WIDE", 1)
+    loss, rule = [("hinge", "exact"), ("log", "affine"), ("log", "exact")][seed % 3]
+    costs = {"norm": 2, "label_cost": 1.5, "feature_cost": [0.5, math.inf, 2.0, 1.0]}
+    centers = two_samples((4, 5), 4, seed, levels=2 * (seed == 0))
+    fixed = [np.column_stack([c.X[:, 0], np.full(len(c), 0.3), c.X[:, 2:]]) for c in centers]
+    centers = [c.moved(np.arange(len(c)), c.weights, X=X) for c, X in zip(centers, fixed, strict=True)]
+    radii = radii_for(centers, dro.Metric(**costs))
+    m = two_ball_classifier(centers, radii, dro.Metric(**costs), loss, approximation=rule)
+    value = certified_value(m)
+    if (loss, rule) != ("log", "exact"):
+        assert value == close(literal_rule(centers, radii, 2, 1.5, loss, "affine", costs["feature_cost"]))
+    if rule == "exact":
+        worst = m.risk.worst_case_distribution()
+        assert expected_loss(m, worst, loss, attack_of(m)) == close(value)
+        for center, radius in zip(centers, radii, strict=True):
+            assert transport_cost(center, worst, **costs) <= radius + 1e-7
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_many_more_columns_than_rows(form):
+    """In the 2-norm, only the span of the rows matters."""
+    centers = two_samples((6, 9), 400, seed=2)
+    span = np.linalg.qr(np.vstack([center.X for center in centers]).T)[0]
+    metric = dro.Metric(label_cost=100.0)
+    radii = radii_for(centers, metric)
+    narrow = optimum([dro.Sample(center.X @ span, center.y) for center in centers], radii, metric)
+    wide = two_ball_classifier([dro.Sample(form(center.X), center.y) for center in centers], radii, metric)
+    assert certified_value(wide, "structured") == close(narrow)
+    assert narrow < 0.6
