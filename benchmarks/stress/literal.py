@@ -110,7 +110,8 @@ class Literal:
         if self.closed_form is not None:
             return self.penalty.value + self.closed_form.value
         # Masses on the scenarios, in units of 1/scale, and a last variable for the budget that goes to endless travel.
-        losses, scale = np.append(LOSSES[case.loss](self.arguments.value), self.slope.value), 1e3
+        travel = self.slope.value if self.radii.any() else 0.0
+        losses, scale = np.append(LOSSES[case.loss](self.arguments.value), travel), 1e3
         found = linprog(
             -losses,
             A_ub=np.column_stack([self.costs.T, np.ones(len(self.radii))]),

@@ -39,18 +39,29 @@ class Status(StrEnum):
 class Restart:
     """Iterates that a back end leaves, each with its error, so that the next, similar solve can start from one."""
 
+    gains_rows: bool = False
+    """Whether the solves are the rounds of one loop, rather than of a model whose numbers change."""
     change: float = 1e-3
     """About how far the next optimum lies from the last. An iterate that is nearer is too close to the boundary."""
-    finest: float = 1e-2
-    """Below this error one iterate is enough."""
     reach: float = NEAR_CHANGE
     """The largest change for which an iterate is worth trying."""
     points: list[tuple[float, Any]] = field(default_factory=list)
 
+    @property
+    def finest(self) -> float:
+        """Below this error one iterate is enough."""
+        return 0.0 if self.gains_rows else NEAR_CHANGE
+
     def wants(self, error: float) -> bool:
         if not self.points:
-            return error < max(NEAR_CHANGE, self.finest)
+            return error < NEAR_CHANGE
         return self.finest < self.points[-1][0] > 3 * error
+
+    def give_up(self) -> None:
+        """Forget the iterates of a start that failed."""
+        self.points.clear()
+        if self.gains_rows:  # the next round would fail in the same way
+            self.reach = self.change / 5
 
     def take(self) -> Any:
         """The iterate to start from, or None. It and the later ones are forgotten."""

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from pyomo.opt.results.solution import Solution as PyomoSolution
 from pyomo_dro.backends import Status, structured
 from pyomo_dro.backends.base import Restart
 from pyomo_dro.bridge import private
+from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.maths import numbers
 from pyomo_dro.plugin.compiled import CompiledModel
 from pyomo_dro.solving import Options, Solution, solve
@@ -93,15 +95,15 @@ class DroSolver:
         """
         chosen = Options.of({**self.options, **(options or {})})
         seconds = math.inf if timelimit in (None, math.inf) else numbers.nonnegative(timelimit, "timelimit")
-        if seconds < math.inf and chosen.backend in ("auto", "structured"):
-            structured.load()  # compiling, which happens once, must not use up the time limit
         started = time.monotonic()
         compiled = CompiledModel(model)
         suffix, built = model.component("dual"), time.monotonic()
         wants_duals = isinstance(suffix, pyo.Suffix) and suffix.active and suffix.import_enabled()
-        solution = solve(
-            compiled.problem, chosen, started + seconds, tee, wants_duals, self._restart if warmstart else None
-        )
+        if seconds < math.inf and (chosen.backend in ("auto", "structured") or compiled.core.program.integer.any()):
+            with suppress(UnsupportedModelError):
+                structured.load()  # compiling, which happens once, must not use up the time limit
+        deadline = time.monotonic() + seconds - (built - started)
+        solution = solve(compiled.problem, chosen, deadline, tee, wants_duals, self._restart if warmstart else None)
         solution.report.build_seconds = built - started
         results = _results(model, compiled, solution)
         if solution.status in (Status.NO_MINIMISER, Status.STALLED):

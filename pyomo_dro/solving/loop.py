@@ -54,7 +54,7 @@ class Loop:
         """The master's last solution."""
         self.outer: Outer | None = None
         self.rays = Rays(master)
-        self.restart = Restart(finest=0.0) if master.lazy else None if master.core.integer.any() else run.restart
+        self.restart = Restart(gains_rows=True) if master.lazy else None if master.core.integer.any() else run.restart
 
     def rounds(self, cutoff: float = math.inf) -> Status:
         """A lower bound that reaches `cutoff` counts as optimal."""

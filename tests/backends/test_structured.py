@@ -1,17 +1,19 @@
 """Each way in which the structured back end lays a program out, against Clarabel and a literal Newton matrix."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from threadpoolctl import threadpool_limits
 
 from benchmarks import sweep
 from pyomo_dro import LogLoss
 from pyomo_dro.backends import ClarabelBackend, Request, Status, StructuredBackend
 from pyomo_dro.backends.base import Restart
-from pyomo_dro.backends.structured import elimination, products
+from pyomo_dro.backends.structured import elimination, products, threads
 from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.estimators import RobustClassifier
@@ -193,7 +195,7 @@ def test_a_variable_defined_for_the_objective_gets_its_value_and_dual():
 def cold_and_warm(shift, order=1):
     """The iterations after five rows are added, which a positive `shift` makes violated."""
     program, _, losses, margins = fit(np.random.default_rng(0), 200, 10, "dense")
-    restart, points = Restart(change=1e-4, finest=0.0), np.arange(5)
+    restart, points = Restart(change=1e-4, gains_rows=True), np.arange(5)
     StructuredBackend().solve(program, Request(1e-7, restart=restart))
     program.add(LossRows(LOSS, shift - margins[points], losses[points], weight=1 / 200))
     program.constraints = program.constraints[::order]
@@ -220,3 +222,53 @@ def test_a_lagging_dual_residual_is_not_a_stall_while_the_gap_falls():
     fit = RobustClassifier("smooth_hinge", auxiliary_share=0.05, solver_options={"backend": "structured"}, **settings)
     fit.fit(X, target > 0, auxiliary=np.arange(len(X)) >= 30)
     assert fit.worst_case_loss_ == pytest.approx(0.498601, abs=2e-6)
+
+
+def test_overlapping_solves_restore_the_threads_of_blas():
+    with threadpool_limits(3, "blas"):
+        first, second = threads.single_blas(), threads.single_blas()
+        assert (first.__enter__(), second.__enter__()) == (3, 3)
+        first.__exit__(None, None, None)
+        assert {library["num_threads"] for library in threads._blas().info()} == {1}
+        second.__exit__(None, None, None)
+        assert {library["num_threads"] for library in threads._blas().info()} == {3}
+
+
+SMALL_MODEL = """
+import pyomo.environ as pyo, pyomo_dro as dro
+m = pyo.ConcreteModel()
+m.w = pyo.Var([0])
+m.loss = dro.AdversarialLogLossBlock(coef=m.w)
+m.risk = dro.WassersteinBallBlock(loss=m.loss, center=dro.Sample([[1.0], [-2.0]], [1, -1]), radius=0.1)
+m.obj = pyo.Objective(expr=m.risk.worst_case)
+def backend():
+    results = pyo.SolverFactory("dro").solve(m, timelimit=60)
+    pyo.assert_optimal_termination(results)
+    return results.dro.backend
+"""
+INTERRUPT = """
+import _thread, sys, time
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == "numba.core.types":
+            sys.meta_path.remove(self)
+            _thread.interrupt_main()
+            time.sleep(0.05)
+sys.meta_path.insert(0, Interrupter())
+try:
+    backend()
+except KeyboardInterrupt:
+    print("interrupted, then", backend())
+"""
+
+
+def output_of(code, **environment):
+    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True).strip()
+
+
+def test_ctrl_c_while_numba_loads():
+    assert output_of(SMALL_MODEL + INTERRUPT) == "interrupted, then structured"
+
+
+def test_without_the_compiler_clarabel_takes_over():
+    assert output_of(SMALL_MODEL + "print(backend())", NUMBA_DISABLE_JIT="1") == "clarabel"

@@ -1,9 +1,13 @@
 """An interior-point method that keeps losses as smooth rows and eliminates the per-row variables."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
 
 from pyomo_dro.backends.base import Backend, Outcome, Request
 from pyomo_dro.backends.structured.substitution import Substitution
+from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.program import Constraint, LossRows, Program, SumOfExponentials
 from pyomo_dro.program.conic import rewrite
 
@@ -24,8 +28,12 @@ class StructuredBackend(Backend):
         return outcome
 
 
+@cache
 def load() -> Callable[[Substitution, Request, bool], Outcome]:
     """The method itself. Its first import loads Numba, and after an installation also compiles."""
+    with ThreadPoolExecutor(1) as aside:  # Ctrl-C within this import would leave Numba broken for good
+        if aside.submit(import_module, "numba").result().config.DISABLE_JIT:
+            raise UnsupportedModelError("The structured back end needs the compiler that NUMBA_DISABLE_JIT turns off.")
     from pyomo_dro.backends.structured.method import minimise
 
     return minimise

@@ -187,7 +187,8 @@ def _assemble(
             diagonal[node] = own
             continue
         # Cancellation may leave nothing of a pivot, and a variable in no inequality has none.
-        diagonal[node] = -signs[node] / max(signs[node] * own, 1e-14 * gross if gross else 1e-8)
+        # The small excess outweighs the rounding in the next pivots, which may else come out as zero or negative.
+        diagonal[node] = -signs[node] / (max(signs[node] * own + 2e-15 * gross, 1e-14 * gross) if gross else 1e-8)
         if not long[node]:
             for entry in range(starts[node], starts[node + 1]):
                 if index[entry] >= sparse:

@@ -39,8 +39,7 @@ def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
             if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
                 return outcome
             wasted = outcome.iterations
-            if not restart.finest:  # the next round would fail in the same way
-                restart.reach = restart.change / 5
+            restart.give_up()
         point.start()
         outcome = converge(point, request)
     return replace(outcome, iterations=wasted + outcome.iterations)

@@ -14,7 +14,10 @@ LEAST_SHARE = 0.2
 SHORTER = 0.85
 
 VALUE, SLACK, DUAL, SHARE, SLACK_STEP, DUAL_STEP, SCRATCH = range(7)
-"""The lines of `state`, which has a column for each scalar row and then for each entry of a cone."""
+"""The lines of `state`, which has a column for each scalar row and then for each entry of a cone.
+
+The kernels of `cones` compile these numbers in. After changing them, clear Numba's cache.
+"""
 
 
 def starting_dual(weight: Vector | float, slack: Vector) -> Vector:

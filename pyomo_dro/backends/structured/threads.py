@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,35 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def single_blas() -> AbstractContextManager[Any]:
-    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
-    return limit
+class _Limit:
+    """The setting is process-wide, so of the solves that overlap, the first changes it and the last restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.holders = Lock(), set[object]()
+
+    @contextmanager
+    def held(self) -> Iterator[int]:
+        """Give BLAS one thread, and say how many it had."""
+        holder = object()
+        try:
+            with self.lock:
+                if not self.holders:
+                    self.count = max((library["num_threads"] for library in _blas().info()), default=1)
+                    self.limiter = _blas().limit(limits=1)
+                self.holders.add(holder)
+            yield self.count
+        finally:
+            with self.lock:
+                if self.holders == {holder}:
+                    self.limiter.restore_original_limits()
+                self.holders.discard(holder)
+
+
+single_blas = _Limit().held
 
 
 @contextmanager
 def own_threads() -> Iterator[Map]:
     """A `map` on as many threads as BLAS may use, which meanwhile has one."""
-    count = max((library["num_threads"] for library in _blas().info()), default=1)
-    with single_blas(), ThreadPoolExecutor(count, initializer=partial(np.seterr, all="ignore")) as pool:
+    with single_blas() as count, ThreadPoolExecutor(count, initializer=partial(np.seterr, all="ignore")) as pool:
         yield pool.map
