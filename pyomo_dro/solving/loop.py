@@ -22,7 +22,7 @@ from pyomo_dro.solving.problem import Problem
 from pyomo_dro.solving.rays import Rays, has_run_off, second_opinion, without_objective
 from pyomo_dro.solving.report import Round, Solution
 
-ROUGH = 1e-3
+ROUGH = 1e-2
 """The accuracy of the first masters, whose solutions only serve to find rows."""
 FINEST = 1e-10
 
@@ -137,7 +137,7 @@ class Loop:
     def _is_infeasible(self, program: Program, outcome: Outcome) -> bool:
         """The structured back end can only suspect it, so Clarabel has the last word."""
         if isinstance(self.backends[0], StructuredBackend) and outcome.status in (Status.INFEASIBLE, Status.STALLED):
-            outcome = ClarabelBackend().solve(without_objective(program), Request(ROUGH, self.run.deadline))
+            outcome = ClarabelBackend().solve(without_objective(program), Request(1e-3, self.run.deadline))
         return outcome.status == Status.INFEASIBLE
 
     def _shows_log(self) -> bool:
