@@ -119,11 +119,13 @@ class Iterate:
         reach = 1 / max(1.0, *self._direction(0.0, 0.0)[1:])
         gap = rows.gap_after(self.state, reach)
         # After a full step to a feasible point, a short predictor is the fault of a few rows, which may cross.
-        is_settled = self.length == 1 and self.infeasibility < 1e-3 * self.gap
+        is_settled = self.length == 1 and self.infeasibility < 0.02 * self.gap
         aim = min(gap * (gap / (self.gap or 1.0)) ** 2, 0.3 * self.gap if is_settled else math.inf)
         # The gap must not close ahead of the infeasibility, or the iterates stick to the boundary.
         aim = max(least_gap, min(self.gap, max(aim, 0.2 * self.infeasibility)))
         direction, fastest, fastest_strict = self._direction(aim / self.total_share, reach)
+        if fastest > 1.3:  # a blocked corrector is a better predictor than the first
+            direction, fastest, fastest_strict = self._direction(aim / self.total_share, max(reach, 1 / fastest))
         # Short of the boundary, a few light rows may cross zero rather than block the rest.
         fraction = 0.999 if reach > 0.95 and self.gap < 1e-2 else 0.99  # nearer once Newton's method converges fast
         longest = fraction / max(fraction, fastest_strict)
