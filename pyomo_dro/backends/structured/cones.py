@@ -9,7 +9,17 @@ import numpy as np
 
 from pyomo_dro.arrays import Vector
 from pyomo_dro.backends.structured.compiled import Positions, Table, kernel
-from pyomo_dro.backends.structured.rows import DUAL, DUAL_STEP, SCRATCH, SHARE, SLACK, SLACK_STEP, VALUE, starting_dual
+from pyomo_dro.backends.structured.rows import (
+    DUAL,
+    DUAL_STEP,
+    LEAST_SHARE,
+    SCRATCH,
+    SHARE,
+    SLACK,
+    SLACK_STEP,
+    VALUE,
+    starting_dual,
+)
 from pyomo_dro.program import SecondOrder
 
 AXIS, SCALED, WORK = range(3)
@@ -43,6 +53,11 @@ class Cones:
     def extend_step(self) -> float:
         """Add what the slopes do, and return one over the longest step that stays inside."""
         return _extend_step(*self.parts) if self.placed else 0.0
+
+    def lift(self, total_share: float) -> None:
+        """Raise the heads of the cones that came too close to their boundary, where they would block the next step."""
+        if self.placed:
+            _lift(*self.parts[:2], LEAST_SHARE * float(self.state[SLACK] @ self.state[DUAL]) / total_share)
 
 
 @kernel
@@ -134,3 +149,13 @@ def _extend_step(state: Table, starts: Positions, scaling: Table, sizes: Table) 
                 across += (step[entry] - lever * point[entry]) ** 2
             fastest = max(fastest, (math.sqrt(across) - along) / size)
     return fastest
+
+
+@kernel
+def _lift(state: Table, starts: Positions, least: float) -> None:
+    for cone in range(len(starts) - 1):
+        first, end = starts[cone], starts[cone + 1]
+        slack, dual, product = state[SLACK, first:end], state[DUAL, first:end], least * state[SHARE, first]
+        slack_length, dual_length = math.sqrt(_tail_product(slack, slack)), math.sqrt(_tail_product(dual, dual))
+        slack[0] = max(slack[0], slack_length + product / (dual[0] + dual_length))
+        dual[0] = max(dual[0], dual_length + product / (slack[0] + slack_length))

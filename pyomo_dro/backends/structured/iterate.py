@@ -161,4 +161,5 @@ class Iterate:
                 break
             length /= 2
         rows.take_step(self.state, self.scalars, self.strict, length)
+        self.cones.lift(self.total_share)
         self.length = length

@@ -15,7 +15,7 @@ from pyomo_dro.backends.structured.restart import resume, save
 from pyomo_dro.backends.structured.substitution import Substitution
 from pyomo_dro.backends.structured.threads import own_threads
 
-WARM_ITERATIONS = 25
+WARM_ITERATIONS = 60
 MAX_ITERATIONS = 200
 PATIENCE = 15
 """Iterations near the end with neither a better certificate nor a much smaller gap, before the method gives up."""
