@@ -125,10 +125,14 @@ def optional_package(name: str) -> Any:
         raise SolverUnavailableError(f"The package {name} is missing: run `pip install {name}`.") from None
 
 
+LARGEST_ERROR = 1e-4
+"""The relative `error` beyond which `dual_bound` gives none."""
+
+
 def dual_bound(lagrangian: float, error: float) -> float:
     """A lower bound from multipliers that are dual feasible only up to a residual ``r``.
 
     The Lagrangian at the iterate ``x`` is off by ``r . (x* - x)``. `error` is ``|r|`` times how far each variable
     may yet move. That is an estimate: ten times as much is taken off, and far from convergence there is no bound.
     """
-    return lagrangian - 10 * error if error <= 1e-4 * max(1.0, abs(lagrangian)) else -math.inf
+    return lagrangian - 10 * error if error <= LARGEST_ERROR * max(1.0, abs(lagrangian)) else -math.inf

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyomo_dro.backends.base import Outcome, Request, Status, dual_bound
+from pyomo_dro.backends.base import LARGEST_ERROR, Outcome, Request, Status, dual_bound
 from pyomo_dro.backends.structured.elimination import FillError
 from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
@@ -58,8 +58,8 @@ def converge(point: Iterate, request: Request, warm: bool = False) -> Outcome:
         # Neither a large constant nor a tiny factor in the objective may make the tolerance meaningless.
         size = min(abs(point.objective), abs(point.objective + offset / point.scale))
         unit = max(min(1.0, 1 / point.scale), size)
-        # The gap waits for a lagging dual residual.
-        least_gap = max(0.05 * request.gap * unit, min(0.03 * drift, 0.5 * point.gap))
+        # The gap waits for a lagging dual residual, but even a rough solve has to get far enough for a bound.
+        least_gap = max(0.05 * min(request.gap, LARGEST_ERROR) * unit, min(0.03 * drift, 0.5 * point.gap))
         if warm and iteration == 0 and restart is not None:  # else each restart would be nearer to the boundary
             least_gap = max(least_gap, restart.finest / 2 * unit)
         direction = point.advance(least_gap)
