@@ -165,7 +165,9 @@ class CategoricalBall(MarginBall):
 
     def _loss_rows(self, points: Indices, flips: Indices, spent: Vector, gains: Affine) -> LossRows:
         cost = spent ** (1 / self.costs.exponent) + np.where(flips, self.costs.label, 0.0)
-        weight = self.center.weights[points] * np.minimum(1.0, 2 * self.radius / cost)
+        mass = self.center.weights[points]
+        # A guess at the mass that nature moves along each row. A few rows have to spend the whole radius.
+        weight = mass * np.minimum(1.0, self.radius * np.maximum(2 / cost, 1 / (mass @ cost)))
         argument = self.attack - self.margins[points] * self.flips[flips] + gains
         return LossRows(self.loss, argument, self.potentials[points] + self.price * cost, weight=weight)
 
