@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyomo_dro.arrays import Indices, Vector
 from pyomo_dro.errors import UnsupportedModelError
 from pyomo_dro.formulations.ball import MarginBall, spend_on_travel
 from pyomo_dro.formulations.levels import Levels
 from pyomo_dro.formulations.linear_model import LinearModel
-from pyomo_dro.maths.budget import Allocation, spend_budget
+from pyomo_dro.maths.budget import Allocation, best_returns, spend_budget
 from pyomo_dro.maths.losses import MarginLoss
 from pyomo_dro.maths.metric import Costs
 from pyomo_dro.maths.sample import Sample
@@ -29,6 +30,11 @@ def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: fl
     if radius > 0 and model.levels is not None and len(model.levels.changeable(costs)):
         return CategoricalBall(loss, model, center, radius, costs)
     return MarginBall(loss, model, center, radius, costs)
+
+
+def _placed(group: Affine, chosen: NDArray[np.bool_]) -> Affine:
+    """The group's rows where `chosen` is true, and zero elsewhere."""
+    return group[np.maximum(chosen.cumsum() - 1, 0)] * chosen.astype(float) if group.size else Affine(len(chosen))
 
 
 class Scenarios(NamedTuple):
@@ -52,6 +58,7 @@ class CategoricalBall(MarginBall):
     By LP duality `total` is the most that ``k`` can buy, so one row stands for every set of columns of that cost.
     Rows for single sets would need a hundred rounds where many columns tie, as they do at an optimum.
     ``gain_j`` is the distance from the point's own coefficient to the column's lowest or highest.
+    Most rows buy one cheapest column. They need no ``e``, because ``k`` cannot buy any column twice.
     """
 
     lazy = True
@@ -93,14 +100,14 @@ class CategoricalBall(MarginBall):
         bound, width = self._allocate(table, values).value, len(self.changeable) + 1
         excess = table.losses - self.price.item(values) * table.costs - self.potentials(values)[:, None]
         excess[:, ::width] = -np.inf
-        points = np.flatnonzero(excess.max(axis=1) > tolerance)
-        choices = excess[points].argmax(axis=1)
         # Nature can afford only a few of the violated scenarios: those with the best return on their cost.
-        costs = table.costs[points, choices]
-        order = np.argsort((table.losses[points, 0] - table.losses[points, choices]) / costs)
-        affordable = np.searchsorted(np.cumsum((self.center.weights[points] * costs)[order]), COVER * self.radius)
-        chosen = order[: max(affordable + 1, LEAST_ROWS)]
-        points, choices = points[chosen], choices[chosen]
+        # The most violated ones change too many columns, because an early master's price is too low.
+        is_violated = excess > tolerance
+        points = np.flatnonzero(is_violated.any(axis=1))
+        losses, costs = table.losses[points], table.costs[points]
+        returns = np.divide(losses - losses[:, :1], costs, out=np.full(costs.shape, -np.inf), where=is_violated[points])
+        chosen, choices = best_returns(returns, costs, self.center.weights[points], COVER * self.radius, LEAST_ROWS)
+        points = points[chosen]
         found = zip(points.tolist(), (choices // width).tolist(), table.spent[points, choices].tolist(), strict=True)
         new = [row for row in found if row not in self.known]
         if not new:
@@ -124,7 +131,7 @@ class CategoricalBall(MarginBall):
         gains = self._distances(self.labels, np.tile(members, (len(self.labels), 1)), owners)
         program.add(NonNegative(gains, weight=self.radius / len(members)))
         self.program, self.known = program, dict[tuple[int, int, float], None]()
-        self.thresholds, self.totals, self.extras = (program.variables(0) for _ in range(3))
+        self.thresholds, self.extras, self.sums = (program.variables(0) for _ in range(3))
         return total
 
     def _distances(self, labels: Vector, numbers: Indices, columns: Indices) -> Affine:
@@ -149,19 +156,19 @@ class CategoricalBall(MarginBall):
             bought = (self.unit_costs[order].cumsum(axis=1) <= spent[:, None] * (1 + 1e-9)).sum(axis=1, keepdims=True)
             threshold = np.take_along_axis(ratios, np.clip(bought - [1, 0], 0, count - 1), axis=1).mean(axis=1)
             extras = np.maximum(gains - threshold[:, None] * self.unit_costs, 0)
-        self.extras = program.extended(self.extras, new * count, start=extras.ravel(), lower=0)
+        buys_several = spent > self.unit_costs.min()
+        threshold += ~buys_several * (extras / self.unit_costs).max(axis=1)
+        extras = extras[buys_several]
+        self.extras = program.extended(self.extras, extras.size, start=extras.ravel(), lower=0)
         self.thresholds = program.extended(self.thresholds, new, start=threshold, lower=0)
-        self.totals = program.extended(self.totals, new, start=spent * threshold + extras.sum(axis=1))
+        self.sums = program.extended(self.sums, len(extras), start=extras.sum(axis=1))
         points, flips, spent = map(np.array, zip(*self.known, strict=True))
-        rows = self._loss_rows(points, flips, spent, self.totals)
+        buys_several = spent > self.unit_costs.min()
+        rows = self._loss_rows(points, flips, spent, self.thresholds * spent + _placed(self.sums, buys_several))
         thresholds = self.thresholds[np.arange(len(points)).repeat(count)] * np.tile(self.unit_costs, len(points))
-        return [
-            rows,
-            NonNegative(
-                self.extras + thresholds - self._gains(points, flips), weight=4 * np.repeat(rows.weight, count)
-            ),
-            Equal(self.thresholds * spent + self.extras.sum(len(points)) - self.totals),
-        ]
+        covers = thresholds + _placed(self.extras, buys_several.repeat(count)) - self._gains(points, flips)
+        families: list[Constraint] = [rows, NonNegative(covers, weight=4 * np.repeat(rows.weight, count))]
+        return [*families, Equal(self.extras.sum(self.sums.size) - self.sums)] if self.sums.size else families
 
     def _loss_rows(self, points: Indices, flips: Indices, spent: Vector, gains: Affine) -> LossRows:
         cost = spent ** (1 / self.costs.exponent) + np.where(flips, self.costs.label, 0.0)
