@@ -77,8 +77,8 @@ def read_features(estimator: Any, X: Any, fitting: bool) -> Features:
     place = {name: number for number, name in enumerate(estimator.columns_)}
     numeric = [place[name] for name in estimator.numeric_columns_]
     if is_frame:
-        categories = {name: columns[names[place[name]]].to_list() for name in estimator.categorical_columns_}
-        numbers = nw.from_native(X, eager_only=True)[:, numeric].to_native() if numeric else np.empty((len(X), 0))
+        categories = {name: columns[names[place[name]]] for name in estimator.categorical_columns_}
+        numbers = tables.Selection({names[k]: columns[names[k]] for k in numeric}) or np.empty((len(X), 0))
     else:
         categories = {name: X[:, place[name]].tolist() for name in estimator.categorical_columns_}
         numbers = X[:, numeric] if categories else X

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from pyomo_dro.maths.tables import frame_columns, is_frame
+from pyomo_dro.maths.tables import Selection, frame_columns, is_frame
 
 
 def split_frame(
     frame: Any, target: Hashable | None, categorical: Iterable[Hashable] | None, weights: Any
 ) -> dict[str, Any]:
     """The arguments of a `Sample`. Without `categorical`, text, categories, enums and booleans are categorical."""
-    import narwhals as nw
-
     if not is_frame(frame):
         raise TypeError(f"from_frame takes a pandas or polars data frame, not {type(frame).__name__}.")
     columns = frame_columns(frame, "The frame")
@@ -29,9 +27,8 @@ def split_frame(
         for name in listed:
             if dtypes[name].is_temporal():
                 raise TypeError(f"The column {name!r} holds times. Convert it to numbers, or list it in `categorical`.")
-    positions = [k for k, name in enumerate(columns) if name in features and name not in listed]
     return {
-        "X": nw.from_native(frame, eager_only=True)[:, positions].to_native() if positions else None,
+        "X": Selection({name: columns[name] for name in features if name not in listed}) or None,
         "y": None if target is None else columns[target].to_native(),
         "categories": {name: columns[name] for name in features if name in listed} or None,
         "weights": weights if weight_column is None else columns[weight_column].to_native(),

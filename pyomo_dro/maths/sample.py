@@ -103,7 +103,11 @@ class Sample:
         The columns listed in `categorical` are categories and the rest numbers. Without that list, every column
         whose dtype is not numeric is categorical, booleans included. `weights` may name a column.
         """
-        return cls(**split_frame(frame, target, categorical, weights), positive=positive)
+        parts = split_frame(frame, target, categorical, weights)
+        row_labels = tables.shared_index({"frame": frame, "weights": weights})
+        sample = cls(**parts, positive=positive)
+        sample._set(_row_labels=row_labels)
+        return sample
 
     def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
         """All columns, the labels and the weights as a frame of the library named, "pandas" or "polars"."""

@@ -13,6 +13,10 @@ from pyomo_dro.arrays import Matrix, Vector
 Names = tuple[Hashable, ...]
 
 
+class Selection(dict[Hashable, Any]):
+    """At least one of `frame_columns`. Making a frame of them again would take longer than reading them."""
+
+
 def is_frame(table: Any) -> bool:
     return hasattr(table, "columns") or hasattr(table, "column_names")
 
@@ -36,9 +40,9 @@ def read_numbers(table: Any) -> tuple[Matrix, Names | None]:
             raise _not_numbers("X")
         matrix = sp.csr_array(table, dtype=float, copy=True)
         matrix.sum_duplicates()
-    elif is_frame(table):
-        columns = frame_columns(table, "X")
-        names, matrix = tuple(columns), np.empty((len(table), len(columns)))
+    elif is_frame(table) or isinstance(table, Selection):
+        columns = table if isinstance(table, Selection) else frame_columns(table, "X")
+        names, matrix = tuple(columns), np.empty((len(next(iter(columns.values()), table)), len(columns)))
         for position, (name, series) in enumerate(columns.items()):
             if str(series.dtype).startswith(("Categorical", "Enum")):  # even when its levels are numbers
                 raise _not_numbers(f"Column {name!r} of X")

@@ -88,6 +88,14 @@ class Program:
         other.constraints, other.local_groups = list(self.constraints), list(self.local_groups)
         return other
 
+    def is_copy_of(self, other: Program) -> bool:
+        """Whether both have the very same families and arrays."""
+        mine, theirs = (
+            [list(map(id, part)) if isinstance(part, list) else id(part) for part in vars(program).values()]
+            for program in (self, other)
+        )
+        return mine == theirs
+
     def bound_rows(self) -> list[Constraint]:
         """The variables' bounds, for a solver that has none of its own."""
         fixed = self.lower == self.upper

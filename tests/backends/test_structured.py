@@ -192,6 +192,19 @@ def test_a_variable_defined_for_the_objective_gets_its_value_and_dual():
     assert outcome.duals[link] == pytest.approx([2.5])
 
 
+def test_a_back_end_that_is_used_again_sees_each_change_of_the_program():
+    program, _, losses, margins = fit(np.random.default_rng(0), 200, 10, "dense")
+    backend, restart = StructuredBackend(), Restart(gains_rows=True)
+    backend.solve(program, Request(1e-2, restart=restart))
+    assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7, restart=restart)))
+    program.add(LossRows(LOSS, 1 - margins[:50], losses[:50], weight=1 / 200))
+    assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7)))
+    program.lower = np.full(program.size, -0.05)
+    assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7)))
+    program.objective = program.objective + losses[0]
+    assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7)))
+
+
 def cold_and_warm(shift, order=1):
     """The iterations after five rows are added, which a positive `shift` makes violated."""
     program, _, losses, margins = fit(np.random.default_rng(0), 200, 10, "dense")

@@ -179,6 +179,11 @@ def test_shuffled_series_are_not_paired_by_position():
         dro.Sample(FRAME, categories={"kind": shuffled})
     with pytest.raises(ValueError, match="different orders"):
         dro.Sample(FRAME, Y)[shuffled]
+    for frame in (FRAME, FRAME > 0):
+        with pytest.raises(ValueError, match="frame and weights have the same index in different orders"):
+            dro.Sample.from_frame(frame, weights=shuffled + 1.0)
+        with pytest.raises(ValueError, match="different orders"):
+            dro.Sample.from_frame(frame)[shuffled]
 
 
 def test_a_sample_of_one_class_keeps_its_sign_beside_another_spelling():

@@ -22,26 +22,38 @@ PATIENCE = 15
 NEAR = 1e-3
 
 
-def minimise(reduced: Substitution, request: Request, choosy: bool) -> Outcome:
-    kept: set[Hashable] = set()
-    while True:
-        layout = Layout(reduced.program, kept, choosy)
-        try:
-            point = Iterate(layout, reduced.cost, reduced.scale)
-            break
-        except FillError as error:
-            kept.add(layout.pivots.group_at(error.node))
-    threads = own_threads() if any(product.strips for product in layout.nodes.products) else nullcontext(map)
-    with threads as layout.nodes.map, np.errstate(all="ignore"):  # the method notices a step that is not finite
-        restart, wasted = request.restart, 0
-        if restart is not None and (saved := restart.take()) is not None and resume(point, saved):
-            outcome = converge(point, request, warm=True)
-            if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
-                return outcome
-            wasted = outcome.iterations
-            restart.give_up()
-        point.start()
-        outcome = converge(point, request)
+class Method:
+    """One program, laid out once for any number of requests."""
+
+    def __init__(self, reduced: Substitution, choosy: bool) -> None:
+        self.reduced, kept = reduced, set[Hashable]()
+        while True:
+            layout = Layout(reduced.program, kept, choosy)
+            try:
+                self.point = Iterate(layout, reduced.cost, reduced.scale)
+                return
+            except FillError as error:
+                kept.add(layout.pivots.group_at(error.node))
+
+    def minimise(self, request: Request) -> Outcome:
+        nodes = self.point.layout.nodes
+        threads = own_threads() if any(product.strips for product in nodes.products) else nullcontext(map)
+        with threads as nodes.map, np.errstate(all="ignore"):  # the method notices a step that is not finite
+            outcome = _warm_or_cold(self.point, request)
+        self.reduced.restore(outcome)
+        return outcome
+
+
+def _warm_or_cold(point: Iterate, request: Request) -> Outcome:
+    restart, wasted = request.restart, 0
+    if restart is not None and (saved := restart.take()) is not None and resume(point, saved):
+        outcome = converge(point, request, warm=True)
+        if outcome.status in (Status.OPTIMAL, Status.TIME_LIMIT):
+            return outcome
+        wasted = outcome.iterations
+        restart.give_up()
+    point.start()
+    outcome = converge(point, request)
     return replace(outcome, iterations=wasted + outcome.iterations)
 
 
