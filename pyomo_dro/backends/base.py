@@ -50,11 +50,11 @@ class Restart:
     @property
     def finest(self) -> float:
         """Below this error one iterate is enough."""
-        return 0.0 if self.gains_rows else NEAR_CHANGE
+        return 0.0 if self.gains_rows else 1e-2
 
     def wants(self, error: float) -> bool:
         if not self.points:
-            return error < NEAR_CHANGE
+            return error < (NEAR_CHANGE if self.gains_rows else self.finest)
         return self.finest < self.points[-1][0] > 3 * error
 
     def give_up(self) -> None:

@@ -15,7 +15,7 @@ from pyomo_dro.program.constraints import Constraint
 if TYPE_CHECKING:
     from pyomo_dro.program.program import Program
 
-NEAR_CHANGE = 1e-2
+NEAR_CHANGE = 0.1
 """If a master underrates the worst case by less, the next starts from one of its iterates, and else afresh."""
 
 

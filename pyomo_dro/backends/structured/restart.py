@@ -58,7 +58,7 @@ def _add_rows(point: Iterate, saved: Saved) -> bool:
         return False
     for row_set, span in zip(layout.row_sets, layout.spans, strict=True):
         np.copyto(state[SHARE, span], row_set.family.weight, where=is_new[span])
-    new, depth = np.flatnonzero(is_new), 3 * saved.state[SLACK] @ saved.state[DUAL] / saved.state[SHARE].sum()
+    new, depth = np.flatnonzero(is_new), 2 * saved.state[SLACK] @ saved.state[DUAL] / saved.state[SHARE].sum()
     state[SLACK, new] = np.maximum(-state[VALUE, new], depth)
     state[DUAL, new] = depth * state[SHARE, new] / state[SLACK, new]
     return True
