@@ -25,9 +25,16 @@ CONSTRAINTS = {
 
 
 class CvxpyBackend(Backend):
-    name = "cvxpy"
+    """Each master is solved once, at Clarabel's own tolerances. At looser ones its value is no lower bound."""
+
+    name, program = "cvxpy", None
 
     def solve(self, program, request):
+        if self.program is None or not program.is_copy_of(self.program):
+            self.program, self.outcome = program, self.minimise(program)
+        return self.outcome
+
+    def minimise(self, program):
         x = cp.Variable(program.size)
 
         def expression(part):
@@ -36,8 +43,8 @@ class CvxpyBackend(Backend):
         families = program.constraints + program.bound_rows()
         constraints = [CONSTRAINTS[type(family)](*map(expression, family.parts)) for family in families]
         problem = cp.Problem(cp.Minimize(cp.sum(expression(program.objective))), constraints)
-        solved(problem, tol_gap_abs=request.gap, tol_gap_rel=request.gap, tol_feas=request.gap)
-        return Outcome(Status.OPTIMAL, x.value, problem.value - request.gap)
+        value = solved(problem)
+        return Outcome(Status.OPTIMAL, x.value, value)
 
 
 def by_scenarios(frame, radius, label_cost):
@@ -78,9 +85,9 @@ def by_scenarios(frame, radius, label_cost):
     return math.nan
 
 
-def solved(problem, **tolerances):
+def solved(problem):
     try:
-        return problem.solve(solver="CLARABEL", **tolerances)
+        return problem.solve(solver="CLARABEL")
     except cp.SolverError:
         return problem.solve(solver="CLARABEL", max_step_fraction=0.8)
 
