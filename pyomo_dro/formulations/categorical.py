@@ -20,9 +20,11 @@ from pyomo_dro.program import Affine, Constraint, Equal, LossRows, NonNegative, 
 from pyomo_dro.program.generator import NEAR_CHANGE
 from pyomo_dro.program.limits import check_size
 
-COVER = 3
+COVER = 2
 """Each round adds violated rows until moving all their points would cost this many times the radius."""
 LEAST_ROWS = 30
+DEPTH = 0.5
+"""A new row is violated by at least this part of its point's worst violation. Shallower ones pile up at large radii."""
 
 
 def margin_ball(loss: MarginLoss, model: LinearModel, center: Sample, radius: float, costs: Costs) -> MarginBall:
@@ -101,11 +103,11 @@ class CategoricalBall(MarginBall):
         excess = table.losses - self.price.item(values) * table.costs - self.potentials(values)[:, None]
         excess[:, ::width] = -np.inf
         # Nature can afford only a few of the violated scenarios: those with the best return on their cost.
-        # The most violated ones change too many columns, because an early master's price is too low.
-        is_violated = excess > tolerance
-        points = np.flatnonzero(is_violated.any(axis=1))
-        losses, costs = table.losses[points], table.costs[points]
-        returns = np.divide(losses - losses[:, :1], costs, out=np.full(costs.shape, -np.inf), where=is_violated[points])
+        # A point's most violated one changes too many columns, because an early master's price is too low.
+        points = np.flatnonzero(excess.max(axis=1) > tolerance)
+        losses, costs, excess = table.losses[points], table.costs[points], excess[points]
+        is_deep = excess > np.maximum(tolerance, DEPTH * excess.max(axis=1, keepdims=True))
+        returns = np.divide(losses - losses[:, :1], costs, out=np.full(costs.shape, -np.inf), where=is_deep)
         chosen, choices = best_returns(returns, costs, self.center.weights[points], COVER * self.radius, LEAST_ROWS)
         points = points[chosen]
         found = zip(points.tolist(), (choices // width).tolist(), table.spent[points, choices].tolist(), strict=True)

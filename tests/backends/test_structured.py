@@ -13,7 +13,7 @@ from benchmarks import sweep
 from pyomo_dro import LogLoss
 from pyomo_dro.backends import ClarabelBackend, Request, Status, StructuredBackend
 from pyomo_dro.backends.base import Restart
-from pyomo_dro.backends.structured import elimination, products, threads
+from pyomo_dro.backends.structured import elimination, newton, products, threads
 from pyomo_dro.backends.structured.iterate import Iterate
 from pyomo_dro.backends.structured.layout import Layout
 from pyomo_dro.estimators import RobustClassifier
@@ -203,6 +203,18 @@ def test_a_back_end_that_is_used_again_sees_each_change_of_the_program():
     assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7)))
     program.objective = program.objective + losses[0]
     assert_solved_as_clarabel(program, backend.solve(program, Request(1e-7)))
+
+
+def test_a_flat_direction_is_harmless_when_rounding_cancels_the_regularisation(monkeypatch):
+    monkeypatch.setattr(newton, "REGULARISATION", 0.0)
+    rng, program = np.random.default_rng(0), Program()
+    levels = np.hstack([np.eye(3)[rng.integers(3, size=300)] for _ in range(8)]) * rng.choice([-1, 1], (300, 1))
+    coef, losses = program.variables(24), program.variables(300, start=2.0, local=True)
+    program.add(LossRows(LOSS, levels @ coef, losses, weight=1 / 300))
+    program.objective = losses.sum() * (1 / 300)
+    outcome = StructuredBackend().solve(program, Request(1e-7))
+    assert_solved_as_clarabel(program, outcome)
+    assert np.abs(outcome.values).max() < 10
 
 
 def cold_and_warm(shift, order=1):

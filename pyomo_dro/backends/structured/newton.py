@@ -18,6 +18,8 @@ from pyomo_dro.backends.structured.threads import single_blas
 
 REGULARISATION = 1e-14
 """Relative to each diagonal entry, so that it does not depend on a column's units."""
+LOST_PIVOT, SAFER = 2e-15, 1e-12
+"""Along a flat direction, rounding now and then cancels the regularisation. That system is built again with more."""
 UNTHREADED = range(96, 2500)
 """NumPy and SciPy each have a pool of BLAS threads that spin when idle. Waking both in turn costs up to eightfold."""
 
@@ -54,6 +56,11 @@ class NewtonSystem:
         return [p for p in self.products if len(atoms) and ((atoms >= p.atoms.start) & (atoms < p.atoms.stop)).any()]
 
     def factorise(self, weights: Vector) -> None:
+        self._factorise(weights, REGULARISATION)
+        if len(self.half) and np.abs(self.factors.diagonal()).min() < LOST_PIVOT:
+            self._factorise(weights, SAFER)
+
+    def _factorise(self, weights: Vector, regularisation: float) -> None:
         columns, half, size = self.columns, self.half, len(self.half)
         half.fill(0.0)
         columns.assemble(weights, half)
@@ -69,7 +76,7 @@ class NewtonSystem:
             _add_dense_entries(*(*columns.columns, columns.diagonal, self.long[rows], coupled, half))
             half[: self.width, : self.width] += half_of_squares(coupled, columns.diagonal[self.long[rows]])
         if size:
-            _equilibrate(half, self.signs, self.units)
+            _equilibrate(half, self.signs, self.units, regularisation)
             with single_blas() if size in UNTHREADED else nullcontext():
                 self.factors, self.pivots, _ = lapack.dgetrf(half.T, overwrite_a=True)
 
@@ -113,7 +120,7 @@ def _add_dense_entries(
 
 
 @kernel
-def _equilibrate(half: Table, signs: Signs, units: Vector) -> None:
+def _equilibrate(half: Table, signs: Signs, units: Vector, regularisation: float) -> None:
     """Turn `half` into the whole matrix, scaled by `units` on both sides to a diagonal of ones, and regularised."""
     size = len(units)
     for row in range(size):
@@ -131,4 +138,4 @@ def _equilibrate(half: Table, signs: Signs, units: Vector) -> None:
                 entry = (half[row, column] + half[column, row]) * units[row] * units[column]
                 half[row, column] = half[column, row] = entry
     for row in range(size):
-        half[row, row] += REGULARISATION * signs[row]
+        half[row, row] += regularisation * signs[row]
