@@ -88,6 +88,8 @@ class Loop:
             elif len(self.backends) > 1:
                 self._next_backend()
                 accuracy = max(accuracy, final)
+            elif not grown and accuracy > final:  # an inexact master may yet show rows at the full accuracy
+                accuracy = final
             elif not grown:
                 return Status.STALLED
         return Status.ROUND_LIMIT

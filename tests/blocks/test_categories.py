@@ -70,7 +70,7 @@ def enumerated(center, levels, radius, metric, loss):
     return literal_minimum(radius * price + center.weights @ potentials, constraints)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), 1200, 1308])  # in the last two, Clarabel ends a rough master inexactly
 def test_value_and_distribution_match_enumeration(seed):
     case = center, levels, radius, metric, loss = random_case(seed)
     expected, fits = enumerated(*case), []
