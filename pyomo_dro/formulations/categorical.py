@@ -124,9 +124,9 @@ class CategoricalBall(MarginBall):
         """The rows with no category changed, and `extremes`: by label, then by column."""
         total, levels, count = super().first_rows(program), self.levels, len(self.changeable)
         self.labels = np.unique(np.outer(self.signs, self.flips))
-        self.room = (
-            0.25 * self.price.item(program.start) * self.unit_costs.min() ** (1 / self.costs.exponent) / count**0.5
-        )
+        costs = self.unit_costs ** (1 / self.costs.exponent)
+        typical = min(max(10 * self.radius, costs.min()), costs.max())  # an extreme cost would make a poor start
+        self.room = 0.25 * self.price.item(program.start) * typical / count**0.5
         self.extremes = program.variables(count * len(self.labels), start=np.repeat(-self.labels * self.room, count))
         members = np.flatnonzero(np.isin(levels.column_of, self.changeable))
         owners = np.searchsorted(self.changeable, levels.column_of[members])
@@ -151,26 +151,34 @@ class CategoricalBall(MarginBall):
         """Add variables for these rows, and return all rows so far. Given `gains`, they start at their best."""
         program, count, new = self.program, len(self.changeable), len(points)
         self.known.update(dict.fromkeys(zip(points.tolist(), flips.tolist(), spent.tolist(), strict=True)))
-        threshold, extras = np.full(new, self.room / self.unit_costs.max()), np.full((new, count), self.room)
+        threshold, extras = self.room * np.maximum(1, spent / self.unit_costs.max()), np.full((new, count), self.room)
         if gains is not None:
             order = self._order(gains)
             ratios = np.take_along_axis(gains / self.unit_costs, order, axis=1)
             bought = (self.unit_costs[order].cumsum(axis=1) <= spent[:, None] * (1 + 1e-9)).sum(axis=1, keepdims=True)
-            threshold = np.take_along_axis(ratios, np.clip(bought - [1, 0], 0, count - 1), axis=1).mean(axis=1)
-            extras = np.maximum(gains - threshold[:, None] * self.unit_costs, 0)
+            rate = np.take_along_axis(ratios, np.clip(bought - [1, 0], 0, count - 1), axis=1).mean(axis=1)
+            threshold = rate * spent
+            extras = np.maximum(gains - rate[:, None] * self.unit_costs, 0) * self._units(spent)[0]
         buys_several = spent > self.unit_costs.min()
-        threshold += ~buys_several * (extras / self.unit_costs).max(axis=1)
+        threshold += ~buys_several * extras.max(axis=1)
         extras = extras[buys_several]
         self.extras = program.extended(self.extras, extras.size, start=extras.ravel(), lower=0)
         self.thresholds = program.extended(self.thresholds, new, start=threshold, lower=0)
         self.sums = program.extended(self.sums, len(extras), start=extras.sum(axis=1))
         points, flips, spent = map(np.array, zip(*self.known, strict=True))
-        buys_several = spent > self.unit_costs.min()
-        rows = self._loss_rows(points, flips, spent, self.thresholds * spent + _placed(self.sums, buys_several))
-        thresholds = self.thresholds[np.arange(len(points)).repeat(count)] * np.tile(self.unit_costs, len(points))
-        covers = thresholds + _placed(self.extras, buys_several.repeat(count)) - self._gains(points, flips)
+        buys_several, (affordable, shares) = spent > self.unit_costs.min(), self._units(spent)
+        rows = self._loss_rows(points, flips, spent, self.thresholds + _placed(self.sums, buys_several))
+        covers = self.thresholds[np.arange(len(points)).repeat(count)] * shares.ravel()
+        covers += _placed(self.extras, buys_several.repeat(count)) - self._gains(points, flips) * affordable.ravel()
         families: list[Constraint] = [rows, NonNegative(covers, weight=4 * np.repeat(rows.weight, count))]
         return [*families, Equal(self.extras.sum(self.sums.size) - self.sums)] if self.sums.size else families
+
+    def _units(self, spent: Vector) -> tuple[Vector, Vector]:
+        """The part of each column that an amount can buy, and the share of the amount that this takes.
+
+        In these units, with ``k*t`` as the variable, no coefficient exceeds 1 however far apart the costs are.
+        """
+        return np.minimum(1.0, spent[:, None] / self.unit_costs), np.minimum(1.0, self.unit_costs / spent[:, None])
 
     def _loss_rows(self, points: Indices, flips: Indices, spent: Vector, gains: Affine) -> LossRows:
         cost = spent ** (1 / self.costs.exponent) + np.where(flips, self.costs.label, 0.0)

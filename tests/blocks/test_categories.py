@@ -87,6 +87,18 @@ def test_value_and_distribution_match_enumeration(seed):
     )
 
 
+@pytest.mark.parametrize("costs", [(1e9, 1, 1, 1), (1e-9, 1, 1, 1), (1e12, 1e12, 1e12, 0.3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_costs_of_very_different_sizes(seed, costs):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(2, size=(80, 4))
+    center = dro.Sample(None, codes @ [1, -2, 2, -1] + rng.logistic(size=80) > 0, categories=codes)
+    metric = {"label_cost": 5, "category_cost": np.array(costs), "category_exponent": 1}
+    limit = metric | {"category_cost": np.where(np.array(costs) < 1e9, costs, math.inf)}  # which CVXPY can solve
+    m = model_of(center, center.levels, 0.05, metric, "log")
+    assert certified_value(m, "structured") == close(enumerated(center, center.levels, 0.05, limit, "log"))
+
+
 def table(rows=150, seed=0):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
