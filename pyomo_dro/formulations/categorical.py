@@ -60,7 +60,7 @@ class CategoricalBall(MarginBall):
     By LP duality `total` is the most that ``k`` can buy, so one row stands for every set of columns of that cost.
     Rows for single sets would need a hundred rounds where many columns tie, as they do at an optimum.
     ``gain_j`` is the distance from the point's own coefficient to the column's lowest or highest.
-    Most rows buy one cheapest column. They need no ``e``, because ``k`` cannot buy any column twice.
+    A row whose ``k`` is the lowest cost needs no ``e``, because that cannot buy any column twice.
     """
 
     lazy = True
